@@ -1,0 +1,1 @@
+"""Debug PyTorch data loaders from a notebook."""

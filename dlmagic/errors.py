@@ -1,0 +1,17 @@
+"""The errors that dlmagic raises for a run that has no exception of its own."""
+
+
+class RunError(RuntimeError):
+    """A run ended without finishing its cell."""
+
+
+class RunCrashed(RunError):
+    """The process that ran the cell died."""
+
+
+class RunTimeout(RunError):
+    """The cell waited longer for a loader than --timeout allows."""
+
+
+class LaunchError(RunError):
+    """The cell cannot be run in the way that was asked."""

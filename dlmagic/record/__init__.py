@@ -1,0 +1,1 @@
+"""What was seen in a run, as plain data. Imports the standard library only."""

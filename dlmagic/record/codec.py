@@ -1,0 +1,104 @@
+"""Dataclasses to plain JSON data and back, checked against their type hints."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+import types
+import typing
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+_Decoder = Callable[[Any], Any]
+_LARGEST = 2**64
+
+
+class RecordError(ValueError):
+    """A file or an event is not what dlmagic writes."""
+
+
+def encode(value: Any) -> Any:
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, list | tuple):
+        return [encode(item) for item in value]
+    if isinstance(value, dict):
+        return {key: encode(item) for key, item in value.items()}
+    return {name: encode(getattr(value, name)) for name in _hints(type(value))}
+
+
+def decode(cls: type[T], data: Any) -> T:
+    """Unknown keys are ignored and absent ones take their defaults, so added keys need no new format."""
+    return _decoder(cls)(data)
+
+
+def update(target: Any, data: Any) -> None:
+    """Set those fields of a dataclass instance that `data` names."""
+    vars(target).update(_fields(type(target), data))
+
+
+@functools.cache
+def _hints(cls: type) -> dict[str, Any]:
+    hints = typing.get_type_hints(cls)
+    return {entry.name: hints[entry.name] for entry in dataclasses.fields(cls)}
+
+
+def _expect(data: Any, kind: type, name: str) -> Any:
+    if type(data) is not kind:
+        raise RecordError(f"expected {name}, found {'null' if data is None else type(data).__name__}")
+    return data
+
+
+def _fields(cls: type, data: Any) -> dict[str, Any]:
+    hints, values = _hints(cls), {}
+    for name, value in _expect(data, dict, "an object").items():
+        if name in hints:
+            try:
+                values[name] = _decoder(hints[name])(value)
+            except RecordError as error:
+                raise RecordError(f"{name}: {error}") from None
+    return values
+
+
+def _number(data: Any, kind: type) -> Any:
+    if type(data) is not int:
+        _expect(data, kind, "a number" if kind is float else "a whole number")
+    if not -_LARGEST <= data <= _LARGEST:  # NaN fails this too
+        raise RecordError("a number is out of range")
+    return data
+
+
+def _first_fit(options: list[_Decoder], data: Any) -> Any:
+    errors = []
+    for option in options:
+        try:
+            return option(data)
+        except RecordError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+@functools.cache
+def _decoder(hint: Any) -> _Decoder:
+    origin, args = typing.get_origin(hint), typing.get_args(hint)
+    if hint is Any:
+        return lambda data: data
+    if origin in (types.UnionType, typing.Union):
+        options = [_decoder(arg) for arg in args if arg is not type(None)]
+        optional = type(None) in args
+        return lambda data: None if data is None and optional else _first_fit(options, data)
+    if origin is list:
+        item = _decoder(args[0])
+        return lambda data: [item(entry) for entry in _expect(data, list, "a list")]
+    if origin is dict:
+        item = _decoder(args[1])
+        return lambda data: {key: item(entry) for key, entry in _expect(data, dict, "an object").items()}
+    if hint in (int, float):
+        return lambda data: _number(data, hint)
+    if hint in (str, bool):
+        return lambda data: _expect(data, hint, "text" if hint is str else "true or false")
+    return lambda data: hint(**_fields(hint, data))

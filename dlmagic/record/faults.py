@@ -1,0 +1,119 @@
+"""Errors and stalls: where code was when it raised or stopped moving."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from dlmagic.record.samples import Field, Origin
+
+
+@dataclass
+class Frame:
+    file: str = ""
+    line: int = 0
+    function: str = ""
+    source: str = ""
+    user: bool = False  # neither the standard library nor an installed package
+    cell: int | None = None  # the notebook cell's execution count
+    expression: str = ""  # the part of `source` being evaluated; Python 3.11 or later
+    locals: dict[str, str] = field(default_factory=dict)  # bounded reprs, secrets masked
+
+    @property
+    def place(self) -> str:
+        return f"{f'cell {self.cell}' if self.cell is not None else os.path.basename(self.file)} line {self.line}"
+
+    def is_in(self, *paths: str) -> bool:
+        """Whether the file's path contains one of `paths`, which are written with forward slashes."""
+        file = self.file.replace("\\", "/")
+        return any(path in file for path in paths)
+
+
+def innermost_user_frame(frames: list[Frame]) -> Frame | None:
+    return next((frame for frame in reversed(frames) if frame.user), None)
+
+
+def format_frames(frames: list[Frame]) -> str:
+    lines = []
+    for frame in frames:
+        name = f"Cell In[{frame.cell}]" if frame.cell is not None else f'File "{frame.file}"'
+        lines.append(f"  {name}, line {frame.line}, in {frame.function}\n")
+        if frame.source:
+            lines.append(f"    {frame.source}\n")
+    return "".join(lines)
+
+
+@dataclass
+class Error:
+    type: str = ""
+    message: str = ""
+    module: str = ""
+    bases: list[str] = field(default_factory=list)  # names of the classes it inherits from, nearest first
+    errno: int | None = None
+    frames: list[Frame] = field(default_factory=list)  # outermost first
+    cause: Error | None = None
+    link: str = ""  # how `cause` is attached: "cause", "context", or "hidden" by `from None`
+
+    @property
+    def summary(self) -> str:
+        return f"{self.type}: {self.message}" if self.message else self.type
+
+    def is_a(self, *names: str) -> bool:
+        return any(name == self.type or name in self.bases for name in names)
+
+    def chain(self) -> Iterator[Error]:
+        """This error, then what led to it."""
+        error: Error | None = self
+        while error:
+            yield error
+            error = error.cause
+
+    def format(self) -> str:
+        """The traceback as Python prints it."""
+        text = f"Traceback (most recent call last):\n{format_frames(self.frames)}{self.summary}\n"
+        if not self.cause or self.link == "hidden":
+            return text
+        joint = "That error caused this one:" if self.link == "cause" else "While it was handled, this one was raised:"
+        return f"{self.cause.format()}\n{joint}\n\n{text}"
+
+
+@dataclass
+class Culprit:
+    """An object that could not be pickled."""
+
+    path: str = ""
+    type: str = ""
+    name: str = ""  # a function's or class's qualified name
+    where: Frame | None = None  # where it was defined
+
+
+@dataclass
+class Failure:
+    """An exception inside a loader, with what the probe found around it."""
+
+    # In a worker: "start" (unpickling its arguments), "init", "iter", "fetch", "collate", "send".
+    # In the loop's process: "pickle" (starting a worker), "receive"; with no workers also "iter" to "collate".
+    phase: str = ""
+    error: Error = field(default_factory=Error)
+    epoch: int = 0
+    sample: Origin | None = None
+    batch: list[int | str] = field(default_factory=list)  # the batch's indices, up to a cap
+    files: list[str] = field(default_factory=list)  # files that the failing frames name
+    fields: list[Field] = field(default_factory=list)  # the batch's samples compared, when collating failed
+    culprit: Culprit | None = None
+    touched: list[str] = field(default_factory=list)  # paths of the holdings that the failing frames refer to
+    delivered: bool = False  # the loop received it; a prefetched failure may never be
+
+
+@dataclass
+class Stall:
+    """A thread that was asked, or has waited long enough, to say where it is."""
+
+    seconds: float = 0.0
+    frames: list[Frame] = field(default_factory=list)
+    phase: str = ""
+    sample: Origin | None = None
+    busy: bool = False  # using the processor, as opposed to blocked
+    lone_futex: bool = False  # waits on an in-process lock, and no thread is there to release it
+    touched: list[str] = field(default_factory=list)

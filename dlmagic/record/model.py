@@ -1,0 +1,194 @@
+"""The record of one run: what the contract promises, and the evidence behind the findings."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+from dlmagic.record import codec, storage
+from dlmagic.record.faults import Error, Failure, Frame, Stall
+from dlmagic.record.samples import Content
+from dlmagic.record.state import Code, Descriptor, Drift, Holding, Share
+from dlmagic.record.timing import Cost, Gauge, Lane, Pace
+
+
+@dataclass
+class Identity:
+    type: str = ""
+    address: str = ""
+    relation: str | None = None  # in a worker: "forked-copy", "pickled-copy", or "same-object" in a thread
+
+
+@dataclass
+class Process:
+    pid: int | None = None
+    exit_code: int | None = None  # negative for a signal
+    signal: str | None = None
+    fds: list[Descriptor] = field(default_factory=list)  # the user's, up to a cap
+    # All of them by kind: "file", "socket", "pipe", "device", "torch", "jupyter", "dlmagic", "standard"
+    fd_counts: dict[str, int] = field(default_factory=dict)
+    fd_limit: int | None = None
+    stdout: str = ""
+    stderr: str = ""
+    stack: str | None = None  # where it stalled, was interrupted or crashed, as text
+    stall: Stall | None = None
+    crash: list[Frame] = field(default_factory=list)  # where a fault signal or os._exit ended it
+    history: list[Gauge] = field(default_factory=list)
+    cpu_percent: float | None = None
+    private_memory: int | None = None
+
+
+@dataclass
+class Worker(Process):
+    id: int = 0
+    # Alive: "starting", "fetching", "idle", "stalled". Raised, and maybe still alive: "failed".
+    # Ended: "finished", "crashed" (a fault signal), "killed" (another signal), "exited" (a call to exit),
+    # "stopped" (by dlmagic). "detached": it outlived the run.
+    status: str = "starting"
+    phase: str = "start"  # what it was last doing; the names of Failure.phase, and "idle"
+    samples: int = 0
+    last_index: int | str | None = None
+    dataset: Identity = field(default_factory=Identity)
+    traceback: str | None = None
+    failure: Failure | None = None
+    stray_iterator: Error | None = None  # raised when it finalised or used another process's iterator
+    shrunk_maps: list[Holding] = field(default_factory=list)  # mapped files now shorter than their mapping
+    rates: list[float] = field(default_factory=list)  # samples a second, recent last
+    lane: Lane = field(default_factory=Lane)
+
+
+@dataclass
+class Epoch:
+    """One pass over a loader."""
+
+    number: int = 1
+    batches: int = 0
+    end: str = "open"  # "exhausted", "failed", "cut" by --max-batches; "open" while running or after a break
+    fresh_workers: bool = False
+    evaluating: bool = False  # gradients were off
+    sampler: str = ""  # equal in epochs that use one sampler object
+    shares: list[Share] = field(default_factory=list)
+
+
+@dataclass
+class Source:
+    """How the user's code refers to a loader, so that a fix can be written in their names."""
+
+    loader: str = ""  # a variable that holds the loader
+    dataset: str = ""  # a variable or expression for the dataset
+    call: str = ""  # the expression that made the loader, if the cell did
+    created: Frame | None = None
+    iterated: Frame | None = None
+    loader_type: str = ""
+    collate_fn: Code | None = None  # None for torch's own
+    worker_init_fn: Code | None = None
+    fetch: Code | None = None  # __getitem__, __getitems__ or __iter__ of the innermost dataset
+    shuffler: str = ""  # type of the sampler or stream that is meant to shuffle
+    shuffler_path: str = ""
+    has_set_epoch: bool = False
+    knows_worker: bool = False  # some code that it reaches asks which worker it is in
+    resumable: bool = False  # the loader or dataset saves its position, so an epoch may be short
+
+
+@dataclass
+class Loader:
+    id: int = 0
+    name: str = ""
+    dataset: Identity = field(default_factory=Identity)
+    # num_workers, batch_size, drop_last, persistent_workers, prefetch_factor, pin_memory, timeout, start_method,
+    # sampler, shuffle
+    settings: dict[str, Any] = field(default_factory=dict)
+    epochs: int = 0
+    batches: int = 0  # delivered to the loop, over all epochs
+    workers: list[Worker] = field(default_factory=list)
+    stream: bool = False
+    length: int | None = None  # of the dataset, where asking has no side effect
+    epoch_batches: int = 0  # delivered in the current epoch
+    epoch_length: int | None = None  # batches in an epoch
+    samples: int = 0  # fetched, over all epochs
+    waiting: float = 0.0  # seconds that the loop has now been waiting for it
+    source: Source = field(default_factory=Source)
+    failure: Failure | None = None  # the last one raised in the loop's own process
+    fatal: bool = False  # the run's error came out of this loader
+    passes: list[Epoch] = field(default_factory=list)  # the first few and the latest
+    holdings: list[Holding] = field(default_factory=list)
+    drifts: list[Drift] = field(default_factory=list)
+    retained_batches: int = 0
+    batch_bytes: int = 0
+    batch_tensors: int = 0
+    content: Content = field(default_factory=Content)
+    cost: Cost = field(default_factory=Cost)
+    pace: Pace = field(default_factory=Pace)
+    lane: Lane = field(default_factory=Lane)
+
+
+@dataclass
+class Edit:
+    """A fix that a program can apply: put `setup` above the loop, and replace `old` in the cell by `new`."""
+
+    setup: str = ""
+    old: str = ""
+    new: str = ""
+
+
+@dataclass
+class Finding:
+    code: str = ""
+    severity: str = "error"  # "error", "warning" or "info"
+    title: str = ""
+    detail: str = ""
+    fix: str = ""  # prose; lines indented by four spaces are code
+    evidence: dict[str, Any] = field(default_factory=dict)  # plain JSON; "symptoms" lists what was folded in
+    verified: bool | None = None
+    where: Frame | None = None  # the user's line
+    loader: int | None = None  # a Loader.id
+    edit: Edit | None = None
+
+
+@dataclass
+class Run:
+    """Everything that dlmagic saw and concluded in one run."""
+
+    format: int = storage.FORMAT
+    status: str = "running"  # then "ok", "failed", "crashed", "timeout" or "interrupted"
+    launch: str = ""
+    launch_reason: str = ""
+    seconds: float = 0.0
+    environment: dict[str, Any] = field(default_factory=dict)
+    error: Error | None = None
+    loaders: list[Loader] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    loaders_omitted: int = 0
+    cell: str = ""
+    options: dict[str, Any] = field(default_factory=dict)
+    process: Process = field(default_factory=Process)  # the one that ran the cell
+    kept: list[str] = field(default_factory=list)
+    notes: list[Finding] = field(default_factory=list)  # from the launch and the probe; `findings` repeats them
+    unchecked: list[str] = field(default_factory=list)  # checks that this platform could not make
+
+    def to_dict(self) -> dict[str, Any]:
+        """The run as plain JSON data, which is also the saved format."""
+        return codec.encode(self)
+
+    def save(self, file: str | os.PathLike[str]) -> None:
+        """Write the run as JSON, atomically; `dlmagic.load` reads it."""
+        storage.write(file, self.to_dict())
+
+    @property
+    def problems(self) -> list[Finding]:
+        """The findings that need action, root cause first."""
+        return [finding for finding in self.findings if finding.severity != "info"]
+
+    def __repr__(self) -> str:
+        codes = ", ".join(finding.code for finding in self.problems) or "no findings"
+        return f"<dlmagic.Run {self.status}, {len(self.loaders)} loader(s): {codes}>"
+
+
+def load(file: str | os.PathLike[str]) -> Run:
+    """Open a saved run. Nothing in the file is unpickled or executed."""
+    data = storage.read(file)
+    try:
+        return codec.decode(Run, data)
+    except codec.RecordError as error:
+        raise codec.RecordError(f"{os.fspath(file)} is not a valid dlmagic record: {error}") from None

@@ -1,0 +1,129 @@
+"""Facts about what a dataset holds, and how that changes while it is read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from dlmagic.record.faults import Frame
+
+
+@dataclass
+class Descriptor:
+    fd: int = -1
+    kind: str = ""  # "file", "socket", "pipe" or "device"
+    target: str = ""
+    position: int | None = None
+    shared_with: list[int] = field(default_factory=list)  # PIDs with the same open file
+    owner: str | None = None  # the outermost object that is only a wrapper of it, such as dataset.archive
+    owner_type: str = ""
+    holder: str = ""  # type of the object that has the owner as an attribute
+    reopen: str = ""  # an expression that opens it again, where the owner's type is known
+    readable: bool = False
+    writable: bool = False
+    buffered: bool = False
+    inherited: bool = False  # the open file came through fork
+    moved: int = 0  # fetches of this process during which its position moved
+    used: bool | None = None  # this process read through it; None where that cannot be seen
+    moved_while_waiting: bool = False  # loop's process only: it moved while the loop ran none of its own code
+
+
+@dataclass
+class Holding:
+    """Something that the dataset, collate_fn or worker_init_fn can reach and that matters across processes."""
+
+    # "held-lock", "process-lock", "lost-threads" (a pool or thread that fork left behind), "connection",
+    # "objects" (a large container of Python objects), "mapping" (a memory-mapped file), "definition" (in __main__)
+    kind: str = ""
+    path: str = ""
+    type: str = ""
+    holder: str = ""
+    count: int = 0  # items of a container; threads of a pool
+    bytes: int = 0  # estimated size of a container; mapped length of a file
+    target: str = ""  # a mapping's or connection's file
+    lost_before_cell: bool = False  # the threads were lost in dlmagic's own fork of the kernel
+
+
+@dataclass
+class Draws:
+    """A random generator that was drawn from while fetching."""
+
+    path: str = ""  # an attribute path, or "random", "numpy.random" or "torch" for the global ones
+    type: str = ""
+    holder: str = ""
+    stream: str = ""  # equal for generators that give the same numbers
+    per_sample: bool = False  # drawn from sample after sample, not only once at the start
+    reseeded: bool = False  # seeded again between samples
+    stuck: bool = False  # seeded again with the same seed, so in the same state after each sample
+    seeded_in: str = ""  # "parent", "torch", "init" (worker_init_fn) or "fetch"
+
+
+@dataclass
+class Change:
+    """A container or number that changed in the process that fetched."""
+
+    path: str = ""
+    type: str = ""
+    holder: str = ""
+    kind: str = ""  # "mapping", "sequence", "number", or "slots" for blank rows filled in
+    user: bool = False  # held by the user's own code
+    bounded: bool = False
+    sizes: list[list[float]] = field(default_factory=list)  # [samples fetched, length or value], from the start
+    bytes: int = 0  # estimated growth
+    holds_handles: bool = False
+    read_by_cell: bool = False  # the code around the loop names it
+
+
+@dataclass
+class Mutation:
+    """Stored rows that fetching them changed."""
+
+    path: str = ""
+    holder: str = ""
+    shared: bool = False  # in shared memory or a mapped file, so the change outlives a worker
+    watched: int = 0
+    changed: int = 0
+    revisited: int = 0
+    changed_again: int = 0
+    sample: int | str = 0
+    before: str = ""
+    after: str = ""
+
+
+@dataclass
+class Drift:
+    """A value that changed in the loop's process after the workers had copied it."""
+
+    path: str = ""
+    holder: str = ""
+    before: str = ""
+    after: str = ""
+    epoch: int = 0
+    mid_epoch: bool = False
+    batches_before: int = 0  # delivered when it was noticed
+
+
+@dataclass
+class Share:
+    """One worker's part of one epoch."""
+
+    worker: int | None = None  # None with num_workers=0
+    seed: str = ""
+    samples: int = 0
+    ended: bool = False  # its stream ran out
+    order: list[int | str] = field(default_factory=list)  # the first indices
+    prints: str = ""  # eight hex digits for the content of each of the first samples
+    field_prints: dict[str, str] = field(default_factory=dict)  # the same, by field
+    sketch: list[int] = field(default_factory=list)  # in a distributed job, the smallest hashes of its samples
+    draws: list[Draws] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
+    mutations: list[Mutation] = field(default_factory=list)
+    rewritten: list[str] = field(default_factory=list)  # paths whose values the worker has changed by itself
+
+
+@dataclass
+class Code:
+    """A function or class that the loader was given."""
+
+    name: str = ""
+    user: bool = False
+    where: Frame | None = None
