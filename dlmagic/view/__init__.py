@@ -1,0 +1,1 @@
+"""Panel, HTML and text from a record. Analyses nothing."""
