@@ -1,16 +1,50 @@
-"""The report as HTML."""
+"""The report as HTML that needs no kernel, script or network."""
 
 from __future__ import annotations
 
-from markupsafe import escape
+from dlmagic.record.model import Loader, Run
+from dlmagic.view import markup
+from dlmagic.view.nodes import Fold, Piece, Stack
+from dlmagic.view.sections import findings, focus, notes, progress, traces, verdict
+from dlmagic.view.views import TRACEBACKS, VIEWS, WORKERS, Scope
 
-from dlmagic.record.model import Run
-from dlmagic.view import text
+_MAX_PROCESSES = 200  # gone into by a report that is saved inside a notebook
 
 
-def render(run: Run, *, with_error: bool = True) -> str:
-    return f"<pre>{escape(text.render(run, with_error=with_error))}</pre>"
+def render(run: Run, *, raising: bool = False) -> str:
+    """A fragment for a notebook. With `raising`, it leaves the run's error to the traceback that follows."""
+    return _report(Scope(run, _affordable(run), raising))
 
 
 def page(run: Run) -> str:
-    return f'<!doctype html><meta charset="utf-8"><title>dlmagic</title>{render(run)}'
+    """A whole page, with every loader."""
+    body = markup.Markup(_report(Scope(run, run.loaders)))
+    return str(markup.render(Piece("page.page", title=verdict.verdict(run), body=body)))
+
+
+def _affordable(run: Run) -> list[Loader]:
+    processes = 0
+    for count, position in enumerate(focus.by_interest(run)):
+        processes += 1 + len(run.loaders[position].workers)
+        if count and processes > _MAX_PROCESSES:
+            return focus.loaders(run, count)[0]
+    return run.loaders
+
+
+def _report(scope: Scope) -> str:
+    run = scope.run
+    calm = verdict.is_calm(run)
+    opened = [] if calm else [WORKERS] if scope.raising else [WORKERS, TRACEBACKS]
+    views = Stack({view.title: Fold(view.title, view.build(scope), view in opened) for view in VIEWS}, "dlm-views")
+    report = Stack(
+        {
+            "verdict": verdict.node(run),
+            "findings": findings.node(run),
+            "stalls": traces.stalls_node(run),
+            "progress": progress.node(run),
+            "views": Fold("Workers, timeline, data and more", views) if calm else views,
+            "notes": notes.node(run),
+        },
+        markup.ROOT_CLASSES,
+    )
+    return str(markup.stylesheet("report") + markup.render(report))

@@ -1,31 +1,27 @@
-"""Shows a run in the front end that the shell has."""
+"""Chooses how a run is shown, by the front end that the shell has."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Protocol
 
 from dlmagic.record.model import Run
-from dlmagic.view import html, text
+from dlmagic.view.console import ConsolePresenter
 
 
-class Presenter:
-    def __init__(self, shell: Any, quiet: bool) -> None:
-        self.shell, self.quiet = shell, quiet
-
+class Presenter(Protocol):
     def update(self, run: Run) -> None:
-        self.run = run
+        """Show the run as it is now. May be called from any one thread, up to five times a second."""
 
     def finish(self, run: Run, raising: bool) -> None:
-        if self.quiet and not run.problems:
-            return
-        report = text.render(run, with_error=not raising)
-        if hasattr(self.shell, "kernel"):
-            self.shell.display_pub.publish(
-                {"text/html": html.render(run, with_error=not raising), "text/plain": report}
-            )
-        else:
-            print(report)
+        """Leave the report. `raising` says that the caller is about to raise the run's error itself."""
 
 
 def presenter_for(shell: Any, quiet: bool) -> Presenter:
-    return Presenter(shell, quiet)
+    """With `quiet`, the presenter shows nothing unless the run has a problem."""
+    if not hasattr(shell, "kernel"):
+        return ConsolePresenter(quiet)
+    # Imported here, so that a terminal loads no widgets; and no later, when a thread that held an import lock
+    # could be caught by a worker's fork.
+    from dlmagic.view.notebook import NotebookPresenter
+
+    return NotebookPresenter(shell, quiet)

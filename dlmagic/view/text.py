@@ -1,40 +1,179 @@
-"""The report as plain text."""
+"""The report as plain text. Imports neither torch, IPython nor ipywidgets."""
 
 from __future__ import annotations
 
-import re
+import textwrap
+from collections.abc import Iterable
 
-from dlmagic.record.model import Run
-from dlmagic.record.secrets import mask
+from dlmagic.record.faults import Frame
+from dlmagic.record.model import Finding, Loader, Run, Worker
+from dlmagic.view import terminal, words
+from dlmagic.view.nodes import Table
+from dlmagic.view.safe import clean, clip, one_line
+from dlmagic.view.sections import findings, focus, notes, progress, traces, verdict, workers
+from dlmagic.view.sections.incidents import Incident, headline_stalls, incidents
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_STDERR_LINES = 12
+_MAX_INCIDENTS = 8
+_LOADERS_WITH_WORKERS = 4
 
 
-def _clean(text: str) -> str:
-    return _CONTROL.sub("?", mask(text))
-
-
-def progress_line(run: Run) -> str:
-    loaders = ", ".join(f"{loader.name}: {loader.batches} batches" for loader in run.loaders)
-    return _clean(f"dlmagic: {run.status}, {run.seconds:.1f} s. {loaders}")
+def render(run: Run, *, raising: bool = False) -> str:
+    """With `raising`, the run's error is left to the traceback that follows."""
+    found = traces.worth_showing(run, raising)
+    blocks = [_headline(run), *(_finding(run, finding) for finding in run.problems)]
+    blocks += [_incident(incident, raising) for incident in found[:_MAX_INCIDENTS]]
+    if len(found) > _MAX_INCIDENTS:
+        blocks.append(f"And {len(found) - _MAX_INCIDENTS} more errors or stalls, which the panel lists.")
+    blocks += _last_words(run)
+    if run.loaders:
+        blocks.append(_table(progress.table(run, run.loaders)))
+    if not verdict.is_calm(run):
+        blocks += [
+            _workers(run, loader, *focus.workers(loader)) for loader in focus.loaders(run, _LOADERS_WITH_WORKERS)[0]
+        ]
+    blocks.append(_lines([*map(_remark, notes.remarks(run)), *notes.small_print(run)]))
+    return _joined(blocks)
 
 
 def worker_table(run: Run) -> str:
-    return _clean(
-        "\n".join(
-            f"{loader.name}  worker {worker.id}  {worker.status}  pid {worker.pid}  {worker.samples} samples"
-            for loader in run.loaders
-            for worker in loader.workers
-        )
+    """Every worker of every loader."""
+    return _joined(_workers(run, loader, loader.workers, []) for loader in run.loaders)
+
+
+def progress_line(run: Run) -> str:
+    """One line about the loader in use. What is wrong comes first, since a narrow terminal cuts off the end."""
+    parts = [f"{finding.severity} {finding.code}" for finding in run.problems[:1]]
+    if run.loaders:
+        loader = max(reversed(run.loaders), key=lambda loader: (loader.waiting, loader.pace.last))
+        left, speed, waited = progress.time_left(run, loader), progress.speed(loader), progress.waited(loader)
+        parts += [
+            f"{words.loader_name(loader)} epoch {loader.epochs}",
+            f"batch {progress.batches(loader)}",
+            left.text if left.tone == "warn" else f"{left.text} left" if left.text and not left.tone else "",
+            speed and f"{speed} samples/s",
+            waited and f"waited {waited}",
+        ]
+    return one_line(f"dlmagic {words.duration(run.seconds)}: {', '.join(filter(None, parts)) or run.status}", 400)
+
+
+def alerts(run: Run) -> dict[str, str]:
+    """What should not wait for the end of a run, by keys that stay the same while it lasts."""
+    found = {f"{finding.code} {finding.loader}": _finding(run, finding) for finding in run.problems}
+    for stall in headline_stalls(incidents(run)):
+        found[f"{stall.who} {stall.sample}"] = _lines([_incident(stall, raising=False), traces.INTERRUPT_HINT])
+    return {key: clean(text) for key, text in found.items()}
+
+
+def _joined(blocks: Iterable[str]) -> str:
+    return clean("\n\n".join(filter(None, blocks)))
+
+
+def _lines(lines: Iterable[str]) -> str:
+    return "\n".join(filter(None, lines))
+
+
+def _indent(text: str, spaces: int = 4) -> str:
+    return textwrap.indent(text, " " * spaces)
+
+
+def _headline(run: Run) -> str:
+    word, _, sentence = verdict.verdict(run)
+    if run.problems:  # the first title follows at once
+        codes = ", ".join(dict.fromkeys(one_line(finding.code) for finding in run.problems))
+        sentence = f"{words.counted(len(run.problems), 'finding')}: {codes}."
+    return f"dlmagic: {word.lower()}, {words.duration(run.seconds)}. {sentence}"
+
+
+def _prose(text: str, lead: str = "") -> str:
+    passages = findings.passages(text)
+    body = "\n".join(_indent(passage.text) if passage.is_code else passage.text for passage in passages)
+    return lead + ("\n" if passages[0].is_code else " ") + body if lead and passages else body
+
+
+def _finding(run: Run, finding: Finding) -> str:
+    label = "  ".join(filter(None, map(one_line, [finding.severity, finding.code, findings.loader_of(run, finding)])))
+    return _lines(
+        [
+            label,
+            one_line(finding.title, 600),
+            _prose(finding.detail),
+            _frame(finding.where) if finding.where else "",
+            findings.symptoms(finding),
+            findings.verification(finding),
+            _prose(finding.fix, "Fix:"),
+        ]
     )
 
 
-def render(run: Run, *, with_error: bool = True) -> str:
-    parts = [progress_line(run)]
-    parts += [f"{f.severity}  {f.code}\n{f.title}\n{f.detail}\nFix: {f.fix}" for f in run.findings]
-    if run.error and with_error:
-        parts.append(run.error.format())
-    parts.append(worker_table(run))
-    if run.launch != "kernel":
-        parts.append("Names set by the cell stayed in the subprocess; --keep a,b copies them back.")
-    return _clean("\n\n".join(part for part in parts if part))
+def _remark(note: Finding) -> str:
+    more = _lines([_prose(note.detail), _prose(note.fix)])
+    return _lines([f"Note: {one_line(note.title, 600)} ({one_line(note.code)})", _indent(more, 2)])
+
+
+def _frame(frame: Frame, with_locals: bool = False) -> str:
+    place = one_line(f"{frame.place}, in {frame.function}" if frame.function else frame.place)
+    variables = [f"      {name} = {value}" for name, value in traces.variables(frame)] if with_locals else []
+    return _lines([f"  {place}", _indent(clip(frame.source, 400).strip()), *variables])
+
+
+def _frames(frames: list[Frame]) -> str:
+    """In Python's order, with each run of library frames counted; the innermost frame always shows."""
+    frames, left_out = traces.bounded(frames)
+    failing = traces.failing_frame(frames)
+    lines, folded = [f"  [{left_out:,} outer frames]"] * bool(left_out), 0
+    for position, frame in enumerate(frames, 1):
+        if frame.user or position == len(frames):
+            lines += [f"  [{words.counted(folded, 'library frame')}]"] * bool(folded)
+            lines.append(_frame(frame, with_locals=frame is failing))
+        folded = 0 if frame.user else folded + 1
+    return _lines(lines)
+
+
+def _incident(incident: Incident, raising: bool) -> str:
+    repeated = raising and incident.ended_run
+    lines = [incident.heading]
+    if repeated:
+        frame = traces.failing_frame(incident.frames)
+        lines += [f"  {traces.RAISED_BELOW}", _frame(frame, with_locals=True) if frame else ""]
+    else:
+        lines += [_indent(clip(incident.text, 4 * traces.MAX_MESSAGE).rstrip(), 2), _frames(incident.frames)]
+    if incident.error and not repeated:
+        lines.append(_indent(clip(incident.error.summary, traces.MAX_MESSAGE), 2))
+        for link, cause in traces.causes(incident.error):
+            lines += [
+                _indent(f"{link}: {clip(cause.summary, traces.MAX_MESSAGE)}", 2),
+                _indent(_frames(cause.frames), 2),
+            ]
+    return _lines([*lines, *(f"  {line}" for line in incident.variations(messages=not repeated))])
+
+
+def _last_words(run: Run) -> list[str]:
+    """The end of stderr of workers in trouble: native code often explains itself only there."""
+    blocks = []
+    for loader in run.loaders:
+        troubled = [worker for worker in loader.workers if focus.in_trouble(worker) and worker.stderr.strip()]
+        for group in words.alike(troubled, lambda worker: worker.stderr):
+            lines = "\n".join(map(terminal.plain, terminal.emulate(group[0].stderr)[-_STDERR_LINES:]))
+            who = words.workers_label(worker.id for worker in group)
+            blocks.append(f"End of stderr of {who} of {words.loader_name(loader)}:\n{_indent(lines, 2)}")
+    return blocks[:_MAX_INCIDENTS]
+
+
+def _workers(run: Run, loader: Loader, shown: list[Worker], rest: list[Worker]) -> str:
+    if not shown:
+        return ""
+    table = _table(workers.table(run, loader, shown))
+    return _lines(
+        [f"Workers of {words.loader_name(loader)}", table, f"The others: {workers.tally(rest)}" if rest else ""]
+    )
+
+
+def _table(table: Table) -> str:
+    table = table.without_empty_columns()
+    rows = [[column.title for column in table.columns], *([cell.text for cell in row] for row in table.rows)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    pads = [str.rjust if column.kind in ("number", "trend") else str.ljust for column in table.columns]
+    return "\n".join(
+        "  ".join(pad(text, width) for text, width, pad in zip(row, widths, pads, strict=True)).rstrip() for row in rows
+    )

@@ -1,0 +1,73 @@
+"""The small print: notes, how the cell was launched, and what was and was not checked."""
+
+from __future__ import annotations
+
+from dlmagic.record.model import Finding, Loader, Run
+from dlmagic.view import words
+from dlmagic.view.nodes import Fold, Piece, Stack, aside
+from dlmagic.view.safe import one_line
+from dlmagic.view.sections.findings import passages
+
+_LAUNCHES = {"fork": "a fork of the kernel", "fresh": "a new interpreter", "kernel": "no subprocess"}
+
+
+def remarks(run: Run) -> list[Finding]:
+    return [finding for finding in run.findings if finding.severity == "info"]
+
+
+def kept(run: Run) -> str:
+    if run.launch in ("kernel", ""):
+        return ""
+    if run.kept:
+        names = one_line(", ".join(run.kept), 400)
+        return f"--keep copied back {names}; other names set by the cell stayed in the subprocess."
+    verb = "stay" if run.status == "running" else "stayed"
+    return f"Names set by the cell {verb} in the subprocess; --keep a,b copies them back."
+
+
+def launch(run: Run) -> str:
+    if not run.launch:
+        return ""
+    name = one_line(run.launch)
+    reason = one_line(run.launch_reason, 600).rstrip(".") or _LAUNCHES.get(run.launch)
+    return f"Launch: {name} ({reason})." if reason else f"Launch: {name}."
+
+
+def coverage(loaders: list[Loader]) -> str:
+    samples = sum(loader.samples for loader in loaders)
+    if not samples:
+        return ""
+    # Workers report their checks and their counts at different moments.
+    compared = sum(min(loader.content.compared, loader.samples) for loader in loaders)
+    scanned = sum(min(loader.content.scanned, loader.samples) for loader in loaders)
+    return f"Of {words.counted(samples, 'sample')}, {compared:,} checked for type and shape, {scanned:,} for NaN."
+
+
+def limits(run: Run) -> list[str]:
+    unchecked = "; ".join(one_line(check, 400).rstrip(".") for check in run.unchecked)
+    omitted = words.counted(run.loaders_omitted, "more loader")
+    return [
+        f"Not checked here: {unchecked}." if unchecked else "",
+        f"{omitted} ran between the first and the last ones, unrecorded." if run.loaders_omitted else "",
+    ]
+
+
+def small_print(run: Run) -> list[str]:
+    lines = [kept(run), f"{launch(run)} {coverage(run.loaders)}".strip(), *limits(run)]
+    return [line for line in lines if line]
+
+
+def remarks_node(run: Run) -> Stack:
+    stack = Stack(css="dlm-notes")
+    for position, note in enumerate(remarks(run)):
+        title = f"Note: {one_line(note.title, 600)} ({one_line(note.code)})"
+        more = passages(f"{note.detail}\n{note.fix}")
+        stack.items[str(position)] = (
+            Fold(title, Piece("findings.prose", passages=more, lead="")) if more else aside(title)
+        )
+    return stack
+
+
+def node(run: Run) -> Stack:
+    lines = [f"{kept(run)} {launch(run)}".strip(), *limits(run)] if run.status == "running" else small_print(run)
+    return Stack({"remarks": remarks_node(run), **{str(n): aside(line) for n, line in enumerate(lines)}}, "dlm-notes")
