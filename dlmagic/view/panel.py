@@ -15,6 +15,7 @@ from dlmagic.view import console, html, markup, text
 from dlmagic.view.nodes import Stack, aside
 from dlmagic.view.pacing import Chore, Pacer
 from dlmagic.view.sections import findings, focus, notes, progress, traces, verdict
+from dlmagic.view.sections.incidents import STALL_SECONDS
 from dlmagic.view.views import VIEWS, WORKERS, Scope, View
 from dlmagic.view.widgets import Mirror, Workshop
 
@@ -57,13 +58,13 @@ def _news(run: Run) -> Hashable:
     return (
         run.status,
         bool(run.loaders),
-        bool(run.process.stall),
+        bool(run.process.stall and run.process.stall.seconds >= STALL_SECONDS),
         tuple((finding.code, finding.severity, finding.loader) for finding in run.findings),
         tuple(
-            (loader.id, worker.id, worker.status, bool(worker.stall))
+            (loader.id, worker.id, worker.status)
             for loader in run.loaders
             for worker in loader.workers
-            if worker.stall or focus.in_trouble(worker)
+            if focus.in_trouble(worker)
         ),
     )
 

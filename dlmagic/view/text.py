@@ -20,7 +20,8 @@ _LOADERS_WITH_WORKERS = 4
 
 def render(run: Run, *, raising: bool = False) -> str:
     """With `raising`, the run's error is left to the traceback that follows."""
-    found = traces.worth_showing(run, raising)
+    # Where an idle or moving process happened to be is detail that only the panel has room for.
+    found = [incident for incident in traces.worth_showing(run, raising) if not incident.is_glimpse]
     blocks = [_headline(run), *(_finding(run, finding) for finding in run.problems)]
     blocks += [_incident(incident, raising) for incident in found[:_MAX_INCIDENTS]]
     if len(found) > _MAX_INCIDENTS:
@@ -145,7 +146,7 @@ def _incident(incident: Incident, raising: bool) -> str:
                 _indent(f"{link}: {clip(cause.summary, traces.MAX_MESSAGE)}", 2),
                 _indent(_frames(cause.frames), 2),
             ]
-    return _lines([*lines, *(f"  {line}" for line in incident.variations(messages=not repeated))])
+    return _lines([*lines, *(f"  {words.capital(line)}" for line in incident.variations(messages=not repeated))])
 
 
 def _last_words(run: Run) -> list[str]:

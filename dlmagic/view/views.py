@@ -10,7 +10,7 @@ from dlmagic.view import words
 from dlmagic.view.nodes import Fold, Stack, aside
 from dlmagic.view.sections import data, descriptors, focus, identity, output, timeline, traces, workers
 
-_OPEN_LOADERS = 4
+_OPEN_LOADERS = 2
 
 
 class Scope(NamedTuple):
@@ -28,11 +28,13 @@ class View(NamedTuple):
 def _each_loader(section: Callable[[Run, Loader], Stack]) -> Callable[[Scope], Stack]:
     def build(scope: Scope) -> Stack:
         run, stack = scope.run, Stack()
+        suspects = [loader.id for loader in scope.loaders if focus.is_suspect(run, loader)]
+        opened = (suspects or [loader.id for loader in scope.loaders])[:_OPEN_LOADERS]
         for loader in scope.loaders:
             body = section(run, loader)
             # A live panel always names the loader, so that nothing moves when a second one appears.
             named = len(run.loaders) > 1 or run.status == "running"
-            is_open = len(scope.loaders) <= _OPEN_LOADERS or focus.is_suspect(run, loader)
+            is_open = run.status == "running" or loader.id in opened
             stack.items[str(loader.id)] = Fold(words.loader_name(loader), body, is_open) if named else body
         if stack and (left_out := len(run.loaders) - len(scope.loaders)):
             where = "the final report" if run.status == "running" else "%dlpanel"

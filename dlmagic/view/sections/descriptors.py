@@ -11,6 +11,7 @@ from dlmagic.view.nodes import Cell, Column, Piece, Stack, Table, aside
 from dlmagic.view.safe import one_line
 
 _MAX_ROWS = 40
+_LIVE_TARGET = 23
 _LIMIT_IN_SIGHT = 8  # times the highest count; any higher and the lines would lie flat on the axis
 _KINDS = {"file": "Files", "socket": "Sockets", "pipe": "Pipes", "device": "Devices"}
 _KINDS |= {"torch": "torch", "jupyter": "Jupyter", "dlmagic": "dlmagic", "standard": "Standard"}
@@ -42,7 +43,13 @@ def _sharing(holders: list[tuple[Process, Descriptor]], processes: list[Process]
     return Cell(f"yes, also with {also}" if also else "yes")
 
 
-def _listing(processes: list[Process]) -> tuple[Table, int]:
+def _target(fd: Descriptor, live: bool) -> str:
+    """A live table cannot wrap its lines, and the end of a path says the most."""
+    target = one_line(fd.target)
+    return f"...{target[-_LIVE_TARGET:]}" if live and len(target) > _LIVE_TARGET + 3 else target
+
+
+def _listing(processes: list[Process], live: bool) -> tuple[Table, int]:
     held = [(process, fd) for process in processes for fd in process.fds]
     groups = words.alike(held, lambda pair: (pair[1].fd, pair[1].kind, pair[1].target, bool(pair[1].shared_with)))
     groups.sort(key=lambda group: not any(fd.owner for _, fd in group))
@@ -50,11 +57,13 @@ def _listing(processes: list[Process]) -> tuple[Table, int]:
     for group in groups[:_MAX_ROWS]:
         first = next((fd for _, fd in group if fd.owner), group[0][1])
         positions = sorted({fd.position for _, fd in group if fd.position is not None})
+        if first.shared_with:  # there is only one, seen at different moments
+            positions = positions[-1:]
         rows.append(
             [
                 Cell(str(first.fd)),
                 Cell(one_line(first.kind, 20)),
-                Cell(one_line(first.target)),
+                Cell(_target(first, live)),
                 Cell(one_line(first.owner or "")),
                 Cell(_who(process for process, _ in group)),
                 _sharing(group, processes),
@@ -99,7 +108,7 @@ def _plot(processes: list[Process]) -> Piece | None:
 
 def node(run: Run, loader: Loader) -> Stack:
     processes: list[Process] = [run.process, *loader.workers]
-    listing, unlisted = _listing(processes)
+    listing, unlisted = _listing(processes, live=run.status == "running")
     return Stack(
         {
             "listing": listing if listing.rows else aside("No file, socket or pipe of yours was seen open."),

@@ -24,6 +24,7 @@ _PHASES = {
     "idle": "with nothing to do",
 }
 _VARIATIONS_LISTED = 8
+STALL_SECONDS = 1.0  # a process that is moving also says where it is, when a run is stopped
 
 
 @dataclass
@@ -42,13 +43,18 @@ class Incident:
     others: list[Incident] = field(default_factory=list)  # merged into this one
 
     @property
+    def is_glimpse(self) -> bool:
+        """The stack of a process that was idle or moving."""
+        return self.kind == "stall" and (self.phase == "idle" or self.seconds < STALL_SECONDS) and not self.text
+
+    @property
     def who(self) -> str:
         who = words.workers_label(self.workers) if self.workers else "the cell"
         return f"{who} of {self.loader}" if self.loader and self.workers else who
 
     @property
     def heading(self) -> str:
-        lasted = f"for {words.duration(self.seconds)}" if self.seconds > 0 else ""
+        lasted = f"for {words.duration(self.seconds)}" if self.seconds >= STALL_SECONDS else ""
         sample = "" if self.others and any(other.sample != self.sample for other in self.others) else self.sample
         return " ".join(
             filter(None, [f"{words.capital(self.who)}:", self.what, lasted, _PHASES.get(self.phase), sample])
@@ -90,7 +96,7 @@ def incidents(run: Run) -> list[Incident]:
             Incident("error", f"raised {one_line(run.error.type)}", run.error.frames, run.error, ended_run=True)
         )
     found += _of_process(run.process, crashed=run.status == "crashed")
-    return sorted(found, key=lambda incident: not (incident.ended_run and incident.workers))
+    return sorted(found, key=lambda incident: (not (incident.ended_run and incident.workers), incident.is_glimpse))
 
 
 def _is_covered(found: list[Incident]) -> bool:
@@ -140,9 +146,12 @@ def _failure(run: Run, failure: Failure) -> Incident:
 
 
 def _stall(stall: Stall) -> Incident:
-    what = (
-        "suspended" if stall.suspended else "waiting" if stall.phase == "idle" else "busy" if stall.busy else "blocked"
-    )
+    if stall.suspended:
+        what = "suspended"
+    elif stall.phase == "idle" or stall.seconds < STALL_SECONDS:
+        what = "seen here"
+    else:
+        what = "busy" if stall.busy else "blocked"
     sample = _sample(stall.sample) if stall.phase == "fetch" else ""
     return Incident("stall", what, stall.frames, phase=stall.phase, sample=sample, seconds=stall.seconds)
 
@@ -171,10 +180,10 @@ def _of_process(process: Process, crashed: bool) -> Iterator[Incident]:
     elif process.stall:
         yield replace(_stall(process.stall), text="" if process.stall.frames else process.stack or "")
     elif process.stack:
-        yield Incident("stall", "last seen here", text=process.stack)
+        yield Incident("stall", "seen here", text=process.stack)
 
 
 def headline_stalls(found: list[Incident]) -> list[Incident]:
     """The stalls that hold the run up: workers that are at work, or else the cell itself."""
-    stalls = [incident for incident in found if incident.kind == "stall" and incident.phase != "idle"]
+    stalls = [incident for incident in found if incident.kind == "stall" and not incident.is_glimpse]
     return ([stall for stall in stalls if stall.workers] or stalls)[:3]

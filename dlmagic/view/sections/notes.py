@@ -69,5 +69,5 @@ def remarks_node(run: Run) -> Stack:
 
 
 def node(run: Run) -> Stack:
-    lines = [f"{kept(run)} {launch(run)}".strip(), *limits(run)] if run.status == "running" else small_print(run)
+    lines = [kept(run), launch(run), *limits(run)] if run.status == "running" else small_print(run)
     return Stack({"remarks": remarks_node(run), **{str(n): aside(line) for n, line in enumerate(lines)}}, "dlm-notes")

@@ -63,11 +63,8 @@ def table(run: Run, loaders: list[Loader]) -> Table:
         ]
         for loader in loaders
     ]
-    return Table(
-        _COLUMNS if run.status == "running" else _COLUMNS[:-1],
-        rows if run.status == "running" else [row[:-1] for row in rows],
-        steady=1,
-    )
+    whole = Table(_COLUMNS, rows, steady=1)
+    return whole if run.status == "running" else whole.without_empty_columns()
 
 
 def node(run: Run) -> Stack:

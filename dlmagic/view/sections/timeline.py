@@ -11,6 +11,7 @@ from dlmagic.view.charts import Stretch
 from dlmagic.view.nodes import Cell, Column, Stack, Table, aside
 from dlmagic.view.safe import one_line
 from dlmagic.view.sections.focus import in_trouble
+from dlmagic.view.sections.incidents import STALL_SECONDS
 
 _LEGEND = (
     "Thin line: starting. Block: a worker fetching, or the loop waiting; paler when only part of the time. "
@@ -37,7 +38,10 @@ def _lane(lane: Lane, waiting: list[Stretch], stalled: list[Stretch]) -> list[li
 def node(run: Run, loader: Loader) -> Stack:
     lanes = [(Cell("loop"), "waiting", _lane(loader.lane, _ongoing(run, loader.waiting), []))]
     for worker in loader.workers:
-        stalled = _ongoing(run, worker.stall.seconds) if worker.stall and worker.stall.phase != "idle" else []
+        stall = worker.stall
+        stalled = (
+            _ongoing(run, stall.seconds) if stall and stall.phase != "idle" and stall.seconds >= STALL_SECONDS else []
+        )
         name = f"worker {worker.id}"
         label = Cell(f"{name}, {one_line(worker.status)}", "bad") if in_trouble(worker) else Cell(name)
         lanes.append((label, "fetching", _lane(worker.lane, [], stalled)))
@@ -52,6 +56,7 @@ def node(run: Run, loader: Loader) -> Stack:
         picture = charts.lane(window, colour, starting, active, stalled, f"{verb} {busy} of the time")
         startup = words.duration(sum(s.end - s.start for s in starting)) if starting else ""
         rows.append([label, Cell(picture=picture), Cell(startup), Cell(busy and f"{verb} {busy}")])
-    axis = "\t".join(words.duration(window.start + (window.end - window.start) * n / 4) for n in range(5))
+    axis = "\t".join(words.duration((window.end - window.start) * n / 2) for n in range(3))
+    origin = f" The axis starts {words.duration(window.start)} into the run." if window.start >= 1 else ""
     columns = [Column(""), Column(axis, "chart"), Column("Start-up", "number"), Column("Share of time", "number")]
-    return Stack({"lanes": Table(columns, rows), "legend": aside(_LEGEND)}, "dlm-timeline")
+    return Stack({"lanes": Table(columns, rows), "legend": aside(_LEGEND + origin)}, "dlm-timeline")

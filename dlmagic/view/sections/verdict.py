@@ -8,6 +8,7 @@ from dlmagic.record.model import Run
 from dlmagic.view import words
 from dlmagic.view.nodes import Piece, Stack, aside
 from dlmagic.view.safe import one_line
+from dlmagic.view.sections.incidents import headline_stalls, incidents
 
 _ENDINGS = {
     "failed": ("Failed", "bad"),
@@ -25,11 +26,15 @@ class Verdict(NamedTuple):
 
 def verdict(run: Run) -> Verdict:
     word, tone = _ENDINGS.get(run.status, (one_line(run.status, 20), "quiet"))
+    stalls = headline_stalls(incidents(run)) if run.status == "running" else []
     if run.problems:
         cause = run.problems[0]
         if run.status in ("running", "ok"):
-            word, tone = ("Running" if run.status == "running" else "Finished"), severity_tone(cause.severity)
+            word = "Finished" if run.status == "ok" else "Stalled" if stalls else "Running"
+            tone = severity_tone(cause.severity)
         return Verdict(word, tone, one_line(cause.title or cause.code, 600))
+    if stalls:
+        return Verdict("Stalled", "warn", f"No progress in {stalls[0].who}.")
     if run.status == "running":
         return Verdict("Running", "busy", "No problem so far." if run.loaders else "No DataLoader iterated yet.")
     if run.status == "ok" and run.loaders:
@@ -59,6 +64,6 @@ def _without_cause(run: Run) -> str:
 
 
 def node(run: Run) -> Stack:
-    seconds = run.seconds // 1 if run.status == "running" else run.seconds
-    clock = f"{seconds:.0f} s" if run.status == "running" and seconds < 10 else words.duration(seconds)
+    # Tenths of a second would only twitch in a live panel.
+    clock = f"{run.seconds:.0f} s" if run.status == "running" and run.seconds < 10 else words.duration(run.seconds)
     return Stack({"verdict": Piece("findings.verdict", verdict=verdict(run)), "clock": aside(clock)}, "dlm-head")

@@ -42,7 +42,8 @@ def _descriptors(worker: Worker) -> Cell:
     held = open_descriptors(worker)
     if held is None or not worker.fd_limit or worker.fd_limit < 0:
         return Cell(words.count(held))
-    return Cell(f"{held:,} / {worker.fd_limit:,}", "warn" if held > worker.fd_limit / 2 else "")
+    limit = f"{worker.fd_limit / 1e6:,.0f}M" if worker.fd_limit >= 1e6 else f"{worker.fd_limit:,}"
+    return Cell(f"{held:,} / {limit}", "warn" if held > worker.fd_limit / 2 else "")
 
 
 def _status(worker: Worker) -> Cell:

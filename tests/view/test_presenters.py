@@ -1,0 +1,163 @@
+import io
+import sys
+import types
+
+import ipywidgets
+import pytest
+
+from dlmagic.record.model import Run
+from dlmagic.view import pacing, panel
+from dlmagic.view.nodes import Fold, Stack, paragraph
+from dlmagic.view.pacing import Chore, Pacer
+from dlmagic.view.presenter import presenter_for
+from dlmagic.view.widgets import Mirror, Workshop
+from tests.view import records
+from tests.view.pages import Page
+
+
+class KernelShell:
+    """Keeps the outputs as a notebook would."""
+
+    kernel = None
+
+    def __init__(self):
+        self.display_pub, self.outputs = self, {}
+
+    def publish(self, data, transient=None, update=False):
+        key = transient["display_id"] if transient else len(self.outputs)
+        assert update == (key in self.outputs)
+        self.outputs[key] = data
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.fixture
+def made(monkeypatch):
+    """Every widget that the test makes."""
+    widgets = []
+    monkeypatch.setattr(ipywidgets.Widget, "_widget_construction_callback", widgets.append)
+    return widgets
+
+
+def on_screen(widget):
+    if widget.layout.display == "none":
+        return ""
+    if isinstance(widget, ipywidgets.HTML):
+        return Page(widget.value).text
+    return " ".join(map(on_screen, sorted(widget.children, key=lambda child: int(child.layout.order or 0)))).strip()
+
+
+def test_the_panel_gives_way_to_one_report_and_leaves_no_widget(made):
+    shell = KernelShell()
+    presenter = presenter_for(shell, quiet=False)
+    presenter.update(records.running())
+    presenter.update(records.hanging())
+    assert [panel.WIDGET_VIEW in output for output in shell.outputs.values()] == [True]
+    presenter.finish(records.healthy(), raising=False)
+    presenter.update(records.running())
+    emptied, report = shell.outputs.values()
+    assert emptied == {"text/plain": ""}
+    assert set(report) == {"text/html", "text/plain"}
+    assert made and all(widget.comm is None for widget in made)
+
+
+def test_a_short_cell_makes_no_widget(made):
+    shell = KernelShell()
+    presenter_for(shell, quiet=False).finish(Run(status="ok"), raising=False)
+    assert len(shell.outputs) == 1
+    assert not made
+
+
+def test_quiet_shows_nothing_until_there_is_a_problem():
+    shell = KernelShell()
+    presenter = presenter_for(shell, quiet=True)
+    presenter.update(records.running())
+    assert not shell.outputs
+    presenter.update(records.hanging())
+    assert len(shell.outputs) == 1
+    presenter.finish(records.healthy(), raising=False)  # the stall passed
+    assert list(shell.outputs.values()) == [{"text/plain": ""}]
+
+
+def test_a_finding_shows_at_once_even_with_no_time_to_spare(monkeypatch):
+    monkeypatch.setattr(pacing, "CORE_SHARE", 0)
+    workshop = Workshop()
+    live = panel.LivePanel(records.running(), workshop)
+    live.update(records.hanging())
+    assert "waits for a lock" in on_screen(live.widget)
+    assert "with self.lock:" in on_screen(live.widget)
+    live.update(records.running())
+    assert "lock" not in on_screen(live.widget).replace("Block", "")
+    workshop.close()
+
+
+def test_a_mirror_sets_only_what_changed_and_never_moves_a_widget():
+    workshop = Workshop()
+    mirror = Mirror(workshop)
+    box = mirror.show(Stack({"b": paragraph("B"), "c": Fold("C", paragraph("1"), open=True)}))
+    steady, fold = box.children
+    changed = []
+    for widget in (steady, fold, *fold.children):
+        widget.observe(lambda change: changed.append(change.owner), ["value", "children"])
+    mirror.show(Stack({"a": paragraph("A"), "b": paragraph("B"), "c": Fold("C", paragraph("2"), open=False)}))
+    assert on_screen(box) == "A B C 2"
+    assert box.children[:2] == (steady, fold)
+    assert changed == [fold.children[1]]
+    workshop.close()
+
+
+@pytest.mark.parametrize("cost", [0.001, 0.02])
+def test_the_pacer_keeps_to_its_share_and_starves_no_chore(cost):
+    clocks, done = types.SimpleNamespace(wall=0.0, processor=0.0), []
+
+    def work(name):
+        clocks.processor += cost
+        done.append(name)
+
+    chores = [Chore(lambda n=n: work(n), every) for n, every in enumerate([0.2, 0.2, 0.5, 2])]
+    pacer = Pacer(chores, lambda: clocks.wall, lambda: clocks.processor)
+    for _ in range(1000):
+        clocks.wall += 0.2
+        pacer.tick(news=False)
+    assert clocks.processor / clocks.wall == pytest.approx(pacing.CORE_SHARE, rel=0.1)
+    assert set(done[-40:]) == {0, 1, 2, 3}
+
+
+def test_a_terminal_gets_a_progress_line_one_alert_and_the_report(monkeypatch):
+    screen = Terminal()
+    monkeypatch.setattr(sys, "stdout", screen)
+    monkeypatch.setattr(sys, "stderr", screen)
+    presenter = presenter_for(object(), quiet=False)
+    presenter.update(records.running())
+    assert screen.getvalue().startswith("\rdlmagic 4.2 s: train_loader epoch 1, batch 40 of 100")
+    presenter.update(records.hanging())
+    presenter.update(records.hanging())
+    assert screen.getvalue().count("waits for a lock") == screen.getvalue().count("with self.lock:") == 1
+    presenter.finish(records.healthy(), raising=False)
+    assert " \rdlmagic: healthy" in screen.getvalue()
+
+
+def test_a_log_gets_a_line_now_and_then(capsys):
+    presenter, run = presenter_for(object(), quiet=False), records.running()
+    for run.seconds in range(25):
+        presenter.update(run)
+    assert [line.split(":")[0] for line in capsys.readouterr().err.splitlines()] == ["dlmagic 10 s", "dlmagic 20 s"]
+
+
+def test_a_quiet_terminal_speaks_only_of_problems(capsys):
+    presenter_for(object(), quiet=True).finish(records.healthy(), raising=False)
+    assert capsys.readouterr().out == ""
+    presenter_for(object(), quiet=True).finish(records.failing(), raising=True)
+    assert "shared-file-offset" in capsys.readouterr().out
+
+
+def test_the_panel_falls_back_on_text_even_in_a_narrow_encoding(monkeypatch):
+    stream, run = io.TextIOWrapper(io.BytesIO(), "ascii"), records.healthy()
+    monkeypatch.setattr(sys, "stdout", stream)
+    monkeypatch.setattr(panel, "get_ipython", lambda: None)
+    run.loaders[0].name = "données"
+    panel.show(run)
+    assert rb"donn\xe9es" in stream.buffer.getvalue()
