@@ -1,1 +1,51 @@
-"""Debug PyTorch data loaders from a notebook."""
+"""Debug PyTorch data loaders from a notebook: `%load_ext dlmagic`, then put `%%dlrun` on top of a cell."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from dlmagic.errors import LaunchError, RunCrashed, RunError, RunTimeout
+
+if TYPE_CHECKING:
+    from dlmagic.magics import load_ipython_extension, unload_ipython_extension
+    from dlmagic.record.codec import RecordError
+    from dlmagic.record.model import Run, load
+    from dlmagic.session import last_run
+    from dlmagic.watching import watch
+
+__version__ = "0.1.0"
+__all__ = [
+    "LaunchError",
+    "RecordError",
+    "Run",
+    "RunCrashed",
+    "RunError",
+    "RunTimeout",
+    "last_run",
+    "load",
+    "load_ipython_extension",
+    "unload_ipython_extension",
+    "watch",
+]
+
+# Imported on first use, so that a spawned worker or `dlmagic show` pays only for what it needs.
+_HOMES = {
+    "RecordError": "record.codec",
+    "Run": "record.model",
+    "last_run": "session",
+    "load": "record.model",
+    "load_ipython_extension": "magics",
+    "unload_ipython_extension": "magics",
+    "watch": "watching",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dlmagic' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"dlmagic.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from dlmagic.record.samples import Field, Origin
+from dlmagic.record.state import Holding
 
 
 @dataclass
@@ -17,7 +18,10 @@ class Frame:
     source: str = ""
     user: bool = False  # neither the standard library nor an installed package
     cell: int | None = None  # the notebook cell's execution count
+    first_line: int = 0  # of the function
     expression: str = ""  # the part of `source` being evaluated; Python 3.11 or later
+    derived: list[str] = field(default_factory=list)  # locals that are plain arithmetic on the arguments
+    in_loop: bool = False  # the line is inside a loop of its function
     locals: dict[str, str] = field(default_factory=dict)  # bounded reprs, secrets masked
 
     @property
@@ -103,6 +107,7 @@ class Failure:
     fields: list[Field] = field(default_factory=list)  # the batch's samples compared, when collating failed
     culprit: Culprit | None = None
     touched: list[str] = field(default_factory=list)  # paths of the holdings that the failing frames refer to
+    lost: Error | None = None  # why the worker could not send it to the loop
     delivered: bool = False  # the loop received it; a prefetched failure may never be
 
 
@@ -115,5 +120,8 @@ class Stall:
     phase: str = ""
     sample: Origin | None = None
     busy: bool = False  # using the processor, as opposed to blocked
+    holds_gil: bool = False  # in native code that lets no other thread run, so little more is known
+    suspended: bool = False  # by SIGSTOP or a debugger
     lone_futex: bool = False  # waits on an in-process lock, and no thread is there to release it
     touched: list[str] = field(default_factory=list)
+    holdings: list[Holding] = field(default_factory=list)  # the touched ones as they are now, and lost threads

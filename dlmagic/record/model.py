@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import traceback
 from dataclasses import dataclass, field
 from typing import Any
 
 from dlmagic.record import codec, storage
 from dlmagic.record.faults import Error, Failure, Frame, Stall
-from dlmagic.record.samples import Content
-from dlmagic.record.state import Code, Descriptor, Drift, Holding, Share
+from dlmagic.record.samples import Content, Origin
+from dlmagic.record.state import Descriptor, Drift, Holding, Share
 from dlmagic.record.timing import Cost, Gauge, Lane, Pace
 
 
@@ -49,6 +50,7 @@ class Worker(Process):
     phase: str = "start"  # what it was last doing; the names of Failure.phase, and "idle"
     samples: int = 0
     last_index: int | str | None = None
+    last_sample: Origin | None = None  # `last_index` resolved, for a worker that died on it
     dataset: Identity = field(default_factory=Identity)
     traceback: str | None = None
     failure: Failure | None = None
@@ -72,6 +74,15 @@ class Epoch:
 
 
 @dataclass
+class Code:
+    """A function or class that the loader was given."""
+
+    name: str = ""
+    user: bool = False
+    where: Frame | None = None
+
+
+@dataclass
 class Source:
     """How the user's code refers to a loader, so that a fix can be written in their names."""
 
@@ -86,6 +97,8 @@ class Source:
     fetch: Code | None = None  # __getitem__, __getitems__ or __iter__ of the innermost dataset
     shuffler: str = ""  # type of the sampler or stream that is meant to shuffle
     shuffler_path: str = ""
+    shuffler_seeded: bool = False  # it is the user's, and seeds a generator each time that it starts
+    seeds_in_fetch: bool = False  # the user's code that it reaches calls seed()
     has_set_epoch: bool = False
     knows_worker: bool = False  # some code that it reaches asks which worker it is in
     resumable: bool = False  # the loader or dataset saves its position, so an epoch may be short
@@ -107,6 +120,7 @@ class Loader:
     epoch_batches: int = 0  # delivered in the current epoch
     epoch_length: int | None = None  # batches in an epoch
     samples: int = 0  # fetched, over all epochs
+    last_index: int | str | None = None  # in hand in the loop's own process, with no workers
     waiting: float = 0.0  # seconds that the loop has now been waiting for it
     source: Source = field(default_factory=Source)
     failure: Failure | None = None  # the last one raised in the loop's own process
@@ -144,6 +158,17 @@ class Finding:
     where: Frame | None = None  # the user's line
     loader: int | None = None  # a Loader.id
     edit: Edit | None = None
+
+
+def internal_error(what: str, error: BaseException) -> Finding:
+    """A bug in dlmagic becomes a note. It never fails the cell."""
+    return Finding(
+        code="internal-error",
+        severity="info",
+        title=f"{what} in dlmagic itself failed, so this report may be incomplete.",
+        detail="".join(traceback.format_exception(error))[-3000:],
+        fix="Your code is not affected. Please report this as a bug in dlmagic.",
+    )
 
 
 @dataclass

@@ -24,8 +24,9 @@ class Origin:
 class Variant:
     """One form that a field takes."""
 
-    type: str = ""  # "missing" where a sample lacks the field
-    dtype: str = ""
+    type: str = ""
+    role: str = ""  # "array", "scalar", "mapping", "sequence", "record" (an object with fields) or "opaque"
+    dtype: str = ""  # for a mapping, its keys
     shape: list[int] | None = None
     requires_grad: bool = False
     collatable: bool = True  # by default_collate
@@ -35,7 +36,7 @@ class Variant:
 
 @dataclass
 class Field:
-    """One leaf of a sample or a batch."""
+    """One part of a sample or a batch: a leaf, or a container of further parts."""
 
     path: str = ""  # such as ['meta']['origin'] or [1]; empty for the whole
     variants: list[Variant] = field(default_factory=list)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from dlmagic.record.faults import Frame
-
 
 @dataclass
 class Descriptor:
@@ -37,9 +35,10 @@ class Holding:
     path: str = ""
     type: str = ""
     holder: str = ""
-    count: int = 0  # items of a container; threads of a pool
+    module: str = ""  # of its type
+    count: int = 0  # items of a container; present size of a mapped file
     bytes: int = 0  # estimated size of a container; mapped length of a file
-    target: str = ""  # a mapping's or connection's file
+    target: str = ""  # a mapping's file
     lost_before_cell: bool = False  # the threads were lost in dlmagic's own fork of the kernel
 
 
@@ -54,7 +53,7 @@ class Draws:
     per_sample: bool = False  # drawn from sample after sample, not only once at the start
     reseeded: bool = False  # seeded again between samples
     stuck: bool = False  # seeded again with the same seed, so in the same state after each sample
-    seeded_in: str = ""  # "parent", "torch", "init" (worker_init_fn) or "fetch"
+    seeded_in: str = ""  # "parent", "init" (by torch or worker_init_fn) or "fetch"
 
 
 @dataclass
@@ -64,12 +63,13 @@ class Change:
     path: str = ""
     type: str = ""
     holder: str = ""
-    kind: str = ""  # "mapping", "sequence", "number", or "slots" for blank rows filled in
+    kind: str = ""  # "mapping", "sequence", "number", "tally" (a Counter), or "slots" for blank rows filled in
     user: bool = False  # held by the user's own code
     bounded: bool = False
     sizes: list[list[float]] = field(default_factory=list)  # [samples fetched, length or value], from the start
     bytes: int = 0  # estimated growth
     holds_handles: bool = False
+    counts: bool = False  # a number that the user's code adds to
     read_by_cell: bool = False  # the code around the loop names it
 
 
@@ -80,6 +80,7 @@ class Mutation:
     path: str = ""
     holder: str = ""
     shared: bool = False  # in shared memory or a mapped file, so the change outlives a worker
+    numeric: bool = False  # numbers changed, as opposed to a value being replaced by one of another type
     watched: int = 0
     changed: int = 0
     revisited: int = 0
@@ -110,6 +111,7 @@ class Share:
     seed: str = ""
     samples: int = 0
     ended: bool = False  # its stream ran out
+    partial: bool = False  # watching began in the middle of the epoch
     order: list[int | str] = field(default_factory=list)  # the first indices
     prints: str = ""  # eight hex digits for the content of each of the first samples
     field_prints: dict[str, str] = field(default_factory=dict)  # the same, by field
@@ -118,12 +120,3 @@ class Share:
     changes: list[Change] = field(default_factory=list)
     mutations: list[Mutation] = field(default_factory=list)
     rewritten: list[str] = field(default_factory=list)  # paths whose values the worker has changed by itself
-
-
-@dataclass
-class Code:
-    """A function or class that the loader was given."""
-
-    name: str = ""
-    user: bool = False
-    where: Frame | None = None

@@ -1,0 +1,168 @@
+"""Where the loop's waiting comes from."""
+
+from __future__ import annotations
+
+import statistics
+from collections import Counter
+from collections.abc import Iterator
+
+from dlmagic.diagnose import fixes, words
+from dlmagic.record.faults import Frame
+from dlmagic.record.model import Finding, Loader, Run
+
+_WAIT_SECONDS = 0.5
+_WAIT_SHARE = 0.4
+
+
+def _loop_works(loader: Loader) -> bool:
+    pace = loader.pace
+    return pace.working_steps >= max(1, (loader.batches - loader.epochs) / 2) or pace.work_seconds > 0.5 * (
+        pace.wait_seconds + pace.startup_seconds
+    )
+
+
+def _waits(loader: Loader) -> bool:
+    pace = loader.pace
+    return pace.wait_seconds > _WAIT_SECONDS and pace.wait_seconds > _WAIT_SHARE * (
+        pace.wait_seconds + pace.work_seconds
+    )
+
+
+def _hotspot(loader: Loader) -> tuple[Frame | None, str]:
+    """The function with the most stack samples, and a sentence about it."""
+    spots = loader.cost.hotspots
+    by_function: Counter[str] = Counter()
+    for spot in spots:
+        by_function[words.function(spot.frame)] += spot.hits
+    if not by_function:
+        return None, ""
+    name, hits = by_function.most_common(1)[0]
+    spot = next(spot for spot in spots if words.function(spot.frame) == name)
+    inside = f", mostly inside {spot.inside}" if spot.inside else ""
+    return (
+        spot.frame,
+        f" {hits / by_function.total():.0%} of the fetching time is in {name} ({spot.frame.place}: `{spot.frame.source}`){inside}.",
+    )
+
+
+def _growth_with_index(loader: Loader) -> tuple[float, float] | None:
+    cost = loader.cost
+    means = [
+        seconds / count for seconds, count in zip(cost.band_seconds, cost.band_samples, strict=False) if count >= 2
+    ]
+    half = len(means) // 2
+    if len(means) < 4 or sum(b > a for a, b in zip(means, means[1:], strict=False)) < 0.7 * (len(means) - 1):
+        return None
+    return (
+        (means[0], means[-1])
+        if statistics.mean(means[half:]) > 1.8 * statistics.mean(means[:half]) and means[-1] > 3 * means[0]
+        else None
+    )
+
+
+def waiting(run: Run, loader: Loader) -> Iterator[Finding]:
+    if not _waits(loader):
+        return
+    pace, cost = loader.pace, loader.cost
+    share = pace.wait_seconds / (pace.wait_seconds + pace.work_seconds)
+    waited = f"The loop waited {words.seconds(pace.wait_seconds)} for {loader.name}, {share:.0%} of its time"
+    where, hot = _hotspot(loader)
+    typical = statistics.median(cost.per_sample) if cost.per_sample else 0.0
+    evidence = {"wait_seconds": round(pace.wait_seconds, 3), "wait_share": round(share, 3), "sample_seconds": typical}
+    outliers = [slow for slow in cost.slowest if slow.seconds > max(0.1, 20 * typical)]
+    tune = f"%dltune {loader.source.loader or 'loader'} measures which settings help."
+    if outliers and cost.slow_seconds > 0.5 * pace.wait_seconds and cost.slow_seconds > 0.25 * cost.seconds:
+        slowest = words.samples(loader, [slow.sample for slow in outliers])
+        yield Finding(
+            "slow-sample",
+            "warning",
+            f"A few samples hold up the loader: {slowest}.",
+            f"The slowest takes {words.seconds(outliers[0].seconds)}, and a typical one {words.seconds(typical)}. Batches "
+            f"arrive in order, so all others wait behind it. {waited}.{hot}",
+            f"Shrink or convert those samples once, ahead of training. {fixes.scan_hint(loader).replace('every bad sample', 'the slowest')}",
+            {**evidence, "samples": [slow.sample.index for slow in outliers]},
+            where=where,
+        )
+        return
+    finding = Finding(
+        "loader-bound", "warning" if _loop_works(loader) else "info", f"{waited}.", evidence=evidence, where=where
+    )
+    function = words.function(where) if where else "the dataset"
+    if growth := _growth_with_index(loader):
+        finding.detail = f"The cost grows with the index, from {words.seconds(growth[0])} for the first samples to {words.seconds(growth[1])} for the last.{hot}"
+        finding.fix = (
+            f"{function} starts from the beginning for every sample. Build an index of offsets once, and seek."
+        )
+    elif cost.collate_seconds > cost.seconds / 2:
+        finding.detail = f"Most of it goes into collating: {words.seconds(cost.collate_seconds / max(1, loader.batches))} a batch.{hot}"
+        finding.fix = f"Make {function} cheaper, or move its work to the batch on the device. {tune}"
+    else:
+        finding.detail = f"All samples cost about the same, {words.seconds(typical)} each.{hot}"
+        more = "Use workers" if not loader.workers else "Add workers if cores are free"
+        finding.fix = f"Make {function} cheaper: do once in __init__ what it repeats for every sample. {more}; {tune}"
+    if finding.severity == "info":
+        finding.detail += " The loop does no work between batches, so this is only the loader's own speed."
+    yield finding
+
+
+def worker_startup(run: Run, loader: Loader) -> Iterator[Finding]:
+    # A loader that is made again with a new dataset each epoch is several loaders from one line.
+    place = loader.source.created
+    alike = [each for each in run.loaders if each is loader or (place and each.source.created == place)]
+    starts = sum(each.pace.starts for each in alike)
+    if alike[0] is not loader or starts < 3 or not _loop_works(loader):
+        return
+    first_batch = (statistics.median(loader.cost.per_sample) if loader.cost.per_sample else 0) * (
+        loader.settings.get("batch_size") or 1
+    )
+    seconds = sum(each.pace.startup_seconds for each in alike) - starts * first_batch
+    if seconds < 0.5 * run.seconds:
+        return
+    init = loader.source.worker_init_fn
+    finding = Finding(
+        "worker-startup",
+        "warning",
+        where=place or loader.source.iterated,
+        evidence={"starts": starts, "seconds": round(seconds, 3)},
+    )
+    finding.title = (
+        f"Starting workers {starts} times took {words.seconds(seconds)} of the run's {words.seconds(run.seconds)}."
+    )
+    finding.detail = f"{loader.name} starts new workers for every epoch, at {words.seconds(seconds / starts)} each time"
+    finding.detail += f", which includes worker_init_fn ({init.name})." if init else "."
+    remade = len(alike) > 1 or len({epoch.sampler for epoch in loader.passes}) > 1
+    advice = (
+        "Make the loader once, outside the loop, and keep its workers:"
+        if remade
+        else "Keep the workers between epochs:"
+    )
+    yield fixes.offer(finding, loader, advice, persistent_workers="True")
+
+
+def oversubscription(run: Run, loader: Loader) -> Iterator[Finding]:
+    cost, workers, cores = loader.cost, len(loader.workers), run.environment.get("cores") or 1
+    threads = max(cost.pools.values(), default=1)
+    contended = cost.pool_seconds > 0.25 * cost.seconds and cost.ready_seconds > 0.25 * cost.seconds
+    if workers < 2 or threads < 2 or workers * threads <= cores or not contended or not _waits(loader):
+        return
+    where, hot = _hotspot(loader)
+    finding = Finding(
+        "oversubscription",
+        "warning",
+        where=where,
+        evidence={"pools": cost.pools, "cores": cores, "ready_seconds": round(cost.ready_seconds, 3)},
+    )
+    finding.title = (
+        f"{workers} workers each run {threads} {words.listed(cost.pools)} threads, on {words.count(cores, 'core')}."
+    )
+    finding.detail = (
+        f"torch limits only its own threads in a worker. These compete with the other workers, which spent "
+        f"{min(1, cost.ready_seconds / cost.seconds):.0%} of their time ready to run and waiting for a core.{hot}"
+    )
+    yield fixes.offer_init(
+        finding,
+        loader,
+        "Allow each worker one thread:",
+        "one_thread",
+        ["import threadpoolctl", "threadpoolctl.threadpool_limits(1)"],
+    )

@@ -1,0 +1,216 @@
+"""Errors that the dataset, the sampler or worker_init_fn raised."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+
+from dlmagic.diagnose import fixes, words
+from dlmagic.diagnose.incidents import Incident, incident_of, is_forked
+from dlmagic.record.faults import Frame
+from dlmagic.record.model import Finding, Loader, Run
+
+
+def _subject(loader: Loader, incident: Incident) -> str:
+    failure = incident.failure
+    if failure.sample:
+        return words.sample(loader, failure.sample, next(iter(failure.files), ""))
+    files = f"; {failure.files[0]}" if failure.files else ""
+    return f"a batch (indices {words.listed(failure.batch, 32)}{files})"
+
+
+def _story(incident: Incident) -> str:
+    text = f"It was raised{words.at(incident.where)} in {words.workers(incident.ids)}.{words.calls(incident.frames)}"
+    if incident.root is not incident.error:
+        text += f" It reached the loader wrapped in {words.error(incident.error, 160)}."
+    if lost := incident.failure.lost:
+        text += (
+            f" The worker could not send this error to the loop ({words.error(lost, 160)}), so the loop waits for "
+            "ever. Define the exception's class at the top level."
+        )
+    return text
+
+
+def sample_error(run: Run, loader: Loader) -> Iterator[Finding]:
+    incident = incident_of(run, loader)
+    if not incident or incident.phase != "fetch":
+        return
+    sample = incident.failure.sample
+    title = f"Fetching {_subject(loader, incident)} raised {words.error(incident.root)}."
+    finding = Finding("sample-error", "error", title, _story(incident), where=incident.where)
+    finding.evidence = incident.evidence(files=incident.failure.files)
+    tools = f"%dlreplay repeats the fetch in the kernel, for %debug. {fixes.scan_hint(loader)}"
+    if sample and loader.samples and fixes.can_leave_out(loader, sample.index):
+        setup, wrap = fixes.without([int(sample.index)])
+        advice = "Mend that sample, or the code that reads it. To go on without it:"
+        yield fixes.offer(finding, loader, advice, setup, wrap, after=tools)
+    else:
+        finding.fix = f"Mend that sample, or the code that reads it. {tools}"
+        yield finding
+
+
+def init_error(run: Run, loader: Loader) -> Iterator[Finding]:
+    incident = incident_of(run, loader)
+    if not incident:
+        return
+    # A generator's __iter__ runs only when its first sample is asked for.
+    sample, users = incident.failure.sample, [frame for frame in incident.frames if frame.user]
+    stream_start = loader.stream and incident.phase == "fetch" and sample and sample.index == 0
+    before_loop = bool(stream_start and users and _precedes_samples(users, incident))
+    in_sampler = incident.phase == "receive" and any(
+        f.function.endswith(("__iter__", "_next_index")) for f in incident.frames[1:]
+    )
+    in_sampler &= not any(frame.function.endswith(("_get_data", "start")) for frame in incident.frames)
+    if incident.phase not in ("init", "iter", "start") and not before_loop and not in_sampler:
+        return
+    init = loader.source.worker_init_fn
+    what = {
+        "init": f"worker_init_fn{f' ({init.name})' if init else ''}",
+        "start": "Unpickling the loader's dataset or functions",
+        "receive": f"The sampler ({loader.settings.get('sampler')})",
+    }.get(incident.phase, f"{loader.dataset.type}.__iter__")
+    epoch = f" at the start of epoch {incident.failure.epoch}" if incident.failure.epoch > 1 else ""
+    detail = _story(incident)
+    if any(worker.exit_code for worker in incident.workers):
+        detail += " torch does not catch errors there, so the worker died and the loop heard only that it had exited."
+    fix = f"Mend the line{words.at(incident.where)}." if incident.where else "Mend what the message names."
+    if incident.phase == "init" and "2**32" in incident.root.message:
+        fix += f" A worker's seed has 64 bits:{fixes.code('np.random.seed(torch.initial_seed() % 2**32)')}"
+    elif incident.phase == "init":
+        fix += " It runs once in each worker, after the dataset is copied, and never with num_workers=0."
+    title = f"{what} raised {words.error(incident.root)}{epoch}."
+    yield Finding("init-error", "error", title, detail, fix.rstrip(), incident.evidence(), where=incident.where)
+
+
+def _precedes_samples(users: list[Frame], incident: Incident) -> bool:
+    return users[0].function.endswith("__iter__") and not users[0].in_loop
+
+
+def _index_names(frame: Frame, indices: set[str]) -> set[str]:
+    return {name for name, value in frame.locals.items() if value in indices}
+
+
+def _looks_up_index(frame: Frame, indices: set[str]) -> bool:
+    """Whether what failed is a subscript by the sample's index, and not by something found in the sample."""
+    try:
+        tree = ast.parse(frame.expression or frame.source.removeprefix("return ")).body[0]
+    except (SyntaxError, ValueError, IndexError):
+        return False
+    names = _index_names(frame, indices)
+    assigned = {name for name in frame.derived if name not in names}
+
+    def mentions(node: ast.AST) -> bool:
+        if isinstance(node, ast.Name):
+            return node.id in names or node.id in assigned
+        if isinstance(node, ast.Call) and ast.unparse(node.func) not in ("int", "str"):
+            return False
+        return not isinstance(node, ast.Subscript) and any(map(mentions, ast.iter_child_nodes(node)))
+
+    candidates = [getattr(tree, "value", tree)] if frame.expression else list(ast.walk(tree))
+    return any(
+        mentions(node.slice) if isinstance(node, ast.Subscript) else any(map(mentions, node.args))
+        for node in candidates
+        if isinstance(node, ast.Subscript) or (isinstance(node, ast.Call) and frame.expression)
+    )
+
+
+def length_mismatch(run: Run, loader: Loader) -> Iterator[Finding]:
+    incident = incident_of(run, loader)
+    if not incident or incident.phase != "fetch" or loader.stream or not incident.error.is_a("IndexError", "KeyError"):
+        return
+    sample, length, error = incident.failure.sample, loader.length, incident.error
+    offered = [sample.index] if sample else incident.failure.batch
+    beyond = [index for index in offered if type(index) is int and length is not None and index >= length]
+    indices = {str(index) for index in (*offered, sample.inner_index if sample else "")}
+    frame = incident.where or error.frames[-1]
+    in_wrapper = any(f.is_in("torch/utils/data/dataset.py") for f in error.frames[-1:])
+    by_index = in_wrapper or _looks_up_index(
+        frame, indices | ({frame.locals.get("indices", "")} if not sample else set())
+    )
+    if error.is_a("KeyError"):
+        by_index &= bool(re.search(r"\d", error.message)) and bool(set(re.findall(r"\d+", error.message)) & indices)
+    else:
+        by_index &= offered != [0] or length == 1
+    if not beyond and not by_index:
+        return
+    subject = words.sample(loader, sample) if sample else f"index {beyond[0]}" if beyond else "an index of one batch"
+    dataset = sample.dataset if sample else loader.dataset.type
+    detail = f"Fetching it raised {words.error(error)}{words.at(incident.where)}."
+    finding = Finding("length-mismatch", "error", evidence=incident.evidence(length=length), where=incident.where)
+    if beyond:
+        finding.title = f"The sampler ({loader.settings.get('sampler')}) offers {subject}, but __len__ of {loader.dataset.type} is {length}."
+        finding.fix = "Make the sampler from the same dataset that the loader gets, after any split or filter."
+    elif error.is_a("KeyError"):
+        finding.title = f"The loader asks {dataset} for {subject}, and its data has no such label."
+        detail += " The loader counts positions from 0 to __len__ - 1, and the data is looked up by label."
+        if any(each.is_in("/pandas/") for each in error.frames):
+            code = fixes.code("frame = frame.reset_index(drop=True)")
+            finding.fix = (
+                f"Look rows up with .iloc[...], or renumber the table after a split, filter or dropna():{code}"
+            )
+        else:
+            code = fixes.code("self.keys = list(data)  # in __init__\nitem = data[self.keys[index]]  # in __getitem__")
+            finding.fix = f"Turn positions into keys:{code}"
+    else:
+        through = sample is not None and sample.path != "dataset"
+        finding.title = (
+            f"{dataset} has no data for {subject}, although {'the wrapper around it or ' * through}__len__ offers it."
+        )
+        detail += f" len() of the loader's dataset is {length}." if length is not None else ""
+        finding.fix = (
+            f"Make {dataset}.__len__ return the number of samples that __getitem__ can really supply"
+            f"{', and make the Subset from that same dataset' * through}. {fixes.scan_hint(loader)}"
+        )
+    finding.detail, finding.fix = detail, finding.fix.rstrip()
+    yield finding
+
+
+def nested_processes(run: Run, loader: Loader) -> Iterator[Finding]:
+    incident = incident_of(run, loader)
+    last = incident.root.frames[-1] if incident and incident.root.frames else None
+    if not incident or not last or not incident.root.is_a("AssertionError") or not incident.workers:
+        return
+    if last.is_in("multiprocessing/process.py") and last.function.endswith("start"):
+        inner_loader = any(frame.function.endswith("_get_iterator") for frame in incident.frames)
+        yield Finding(
+            "nested-processes",
+            "error",
+            f"A worker tried to start processes of its own{words.at(incident.where)}.",
+            f"DataLoader workers are daemon processes, and those may not have children: {words.error(incident.root)}."
+            f"{words.calls(incident.frames)}",
+            "Give the inner DataLoader num_workers=0."
+            if inner_loader
+            else "Do that work in a plain loop, and raise num_workers instead: the workers are the pool. For work "
+            "that waits on I/O, a ThreadPoolExecutor made inside the worker is allowed.",
+            incident.evidence(),
+            where=incident.where,
+        )
+
+
+def cuda_in_worker(run: Run, loader: Loader) -> Iterator[Finding]:
+    incident = incident_of(run, loader)
+    if not incident or not incident.workers or not is_forked(loader):
+        return
+    in_cuda = any(frame.is_in("torch/cuda/") for frame in incident.root.frames)
+    if in_cuda or re.search(
+        r"CUDA (error: initialization|driver initialization)|re-initialize CUDA", incident.root.message
+    ):
+        finding = Finding("cuda-in-worker", "error", evidence=incident.evidence(), where=incident.where)
+        finding.title = f"A forked worker touched CUDA{words.at(incident.where)}."
+        finding.detail = (
+            f"A process that was forked after CUDA had been used cannot use it: {words.error(incident.root)}. "
+            f"With num_workers=0 the same line runs in the loop's process, where it works.{words.calls(incident.frames)}"
+        )
+        advice = "Keep tensors on the CPU in the dataset and in collate_fn, and let the loader pin them:"
+        after = "Then move each batch in the loop:" + fixes.code('batch = batch.to("cuda", non_blocking=True)')
+        yield fixes.offer(finding, loader, advice, after=after, pin_memory="True")
+
+
+def handled_errors(run: Run, loader: Loader) -> Iterator[Finding]:
+    failures = [f for f in (loader.failure, *(w.failure for w in loader.workers)) if f and f.delivered]
+    failures = [failure for failure in failures if not failure.error.is_a("StopIteration")]
+    if failures and run.status == "ok":
+        subject = f" for {words.sample(loader, failures[0].sample)}" if failures[0].sample else ""
+        title = f"{loader.name} raised {words.error(failures[0].error, 120)}{subject}, and the cell handled it."
+        yield Finding("handled-error", "info", title)

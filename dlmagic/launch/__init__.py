@@ -1,0 +1,1 @@
+"""Starting a cell, listening to its probes, measuring it from outside, and ending it."""

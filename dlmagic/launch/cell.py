@@ -1,0 +1,59 @@
+"""Running a cell's text as IPython would, in whichever process the launch chose."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+from dlmagic.probe import frames, hooks
+from dlmagic.probe.patching import Patches
+
+
+@dataclass
+class Cell:
+    text: str
+    number: int | None = None  # the notebook's execution count
+    prelude: str = ""  # run first, in the same process, with its own names: an experiment's set-up
+
+    @classmethod
+    def of_magic(cls, line: str, body: str) -> Cell:
+        """A comment takes the magic's place, so that line numbers are the notebook's."""
+        text = body if body.lstrip().startswith("%%") else f"# %%dlrun {line}".rstrip() + f"\n{body}"
+        return cls(text, current_number())
+
+
+def current_number() -> int | None:
+    stack = frames.live_stack(sys._getframe())
+    return frames.place_of(stack[0].f_code).cell if stack else None
+
+
+def emit(payload: Any) -> None:
+    """From the code of a running cell, send plain JSON data to the `Frontend.custom` of its run."""
+    if probe := hooks.active():
+        probe.channel.send("custom", payload=payload)
+
+
+def execute(shell: Any, cell: Cell) -> BaseException | None:
+    """Returns the cell's error without showing it, since it is raised again."""
+    patches, compile_and_cache = Patches(), shell.compile.cache
+
+    def cache(code: str, number: int = 0, raw_code: str | None = None) -> str:
+        name = compile_and_cache(code, number if cell.number is None else cell.number, raw_code=raw_code)
+        if cell.number is not None:
+            frames.cell_numbers[name] = cell.number
+        if probe := hooks.active():
+            probe.channel.send("source", file=name, text=code, cell=cell.number)
+        return name
+
+    patches.set(shell.compile, "cache", cache)
+    for name in ("showtraceback", "showsyntaxerror", "showindentationerror"):
+        patches.set(shell, name, lambda *args, **kwargs: None)
+    try:
+        exec(cell.prelude, {})
+        result = shell.run_cell(cell.text, store_history=False)
+    except BaseException as error:  # an interrupt between the cell's statements
+        return error
+    finally:
+        patches.undo()
+    return result.error_before_exec or result.error_in_exec

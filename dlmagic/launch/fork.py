@@ -1,0 +1,96 @@
+"""The fork launch: the cell runs in a copy of the kernel, which has every object and takes milliseconds to make."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+import os
+import shutil
+import sys
+import tempfile
+import traceback
+import warnings
+from typing import Any, NoReturn
+
+from dlmagic.launch import child, group
+from dlmagic.launch.cell import Cell
+from dlmagic.launch.isolation import Isolation
+from dlmagic.launch.subprocesses import supervise
+from dlmagic.launch.supervisor import Supervisor
+from dlmagic.probe import channel, descriptors
+from dlmagic.probe.channel import Channel
+
+
+def obstacle() -> str | None:
+    """Why this kernel cannot be forked, if it cannot."""
+    if sys.platform != "linux":
+        return "macOS is unsafe to fork" if sys.platform == "darwin" else "this system cannot fork"
+    torch = sys.modules.get("torch")
+    if torch and torch.cuda.is_initialized():
+        return "the kernel has initialised CUDA, which a fork cannot use"
+    return None
+
+
+def launch(shell: Any, cell: Cell, supervisor: Supervisor) -> None:
+    with contextlib.ExitStack() as cleanup:
+        scratch = None
+        with contextlib.suppress(OSError):  # a full disk is no reason not to run
+            scratch = tempfile.mkdtemp(prefix="dlmagic-")
+            cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
+
+        def start() -> group.Group:
+            isolation = Isolation(cell.text, shell.user_ns)
+            cleanup.callback(isolation.leave_kernel)
+            lifeline, kernel_end = os.pipe()
+            channel.own_descriptors.add(kernel_end)
+            cleanup.callback(channel.close_own, kernel_end)
+            try:
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore", DeprecationWarning)  # a kernel always has threads
+                    pid = os.fork()
+                if pid == 0:
+                    _become_cell(shell, cell, supervisor, isolation, lifeline, scratch)
+            finally:
+                os.close(lifeline)
+            return group.Group(pid)
+
+        supervise(supervisor, start)
+
+
+def _become_cell(
+    shell: Any, cell: Cell, supervisor: Supervisor, isolation: Isolation, lifeline: int, scratch: str | None
+) -> NoReturn:
+    try:
+        channel.close_inherited()
+        channel.own_descriptors.add(lifeline)
+        group.lead_group(lifeline)
+        descriptors.remember_jupyter_descriptors()
+        isolation.enter_child(scratch)
+        link = channel.connect(supervisor.invitation, capture=True)
+        if kernel := getattr(shell, "kernel", None):
+            _send_through(link, kernel, cell.number)
+        child.run(shell, cell, supervisor.options, link, supervisor.invitation, isolation.flush_writers)
+    except BaseException:
+        os.write(2, traceback.format_exc().encode(errors="replace"))
+    finally:
+        os._exit(1)  # never return into the kernel's own loop
+
+
+def _send_through(link: Channel, kernel: Any, number: int | None) -> None:
+    """The kernel's sockets do not work here. Displays, results and widgets all go through Session.send."""
+    session = kernel.session
+
+    def send(stream: Any, message: Any, content: Any = None, *args: Any, **kwargs: Any) -> None:
+        metadata, buffers = kwargs.get("metadata"), kwargs.get("buffers")
+        if isinstance(message, dict):
+            content, metadata, buffers = message["content"], message["metadata"], buffers or message.get("buffers")
+            message = message["header"]["msg_type"]
+        content = json.loads(session.pack(content or {}))
+        if message == "execute_result" and number is not None:
+            content["execution_count"] = number
+        child.send_message(link, message, content, json.loads(session.pack(metadata or {})), buffers)
+
+    session.send = send
+    # For a top-level await: the kernel's own loop is running, in the kernel.
+    kernel.shell.loop_runner = asyncio.run

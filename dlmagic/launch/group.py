@@ -1,0 +1,92 @@
+"""The process group of a cell's subprocess: how it is tied to the kernel's life, and how it is ended."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import signal
+import sys
+import time
+
+_SET_SUBREAPER, _GET_SUBREAPER = 36, 37
+_F_SETSIG = 10
+
+
+def lead_group(lifeline: int) -> None:
+    """In the subprocess. When the kernel's end of the pipe closes, Linux itself kills the whole group."""
+    import fcntl
+
+    os.setpgid(0, 0)
+    if sys.platform == "linux":
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(lifeline, _F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
+        with contextlib.suppress(BlockingIOError):
+            os.read(lifeline, 1)
+            os._exit(1)  # the kernel died before that was set up
+
+
+def _adopt_orphans(adopt: bool) -> bool:
+    """Or our zombies would pile up where the first process reaps nothing. Returns the old setting."""
+    if sys.platform != "linux":
+        return False
+    libc, before = ctypes.CDLL(None), ctypes.c_int()
+    libc.prctl(_GET_SUBREAPER, ctypes.byref(before), 0, 0, 0)
+    libc.prctl(_SET_SUBREAPER, int(adopt), 0, 0, 0)
+    return bool(before.value)
+
+
+class Group:
+    """The leader stays unreaped until the end, so its number cannot pass to a group that is not ours."""
+
+    def __init__(self, leader: int) -> None:
+        self.pid = leader
+        self.exit_codes: dict[int, int] = {}
+        self._ended = False
+        self._adopted_before = _adopt_orphans(True)
+        with contextlib.suppress(OSError):
+            os.setpgid(leader, leader)  # the child does the same, and either may come first
+
+    def exit_code(self) -> int | None:
+        try:
+            result = os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except ChildProcessError:  # someone else in the kernel reaps children
+            self._ended = True
+            return self.exit_codes.get(self.pid, 0)
+        if result is None:
+            return None
+        return result.si_status if result.si_code == os.CLD_EXITED else -result.si_status
+
+    def contains(self, pid: int) -> bool:
+        with contextlib.suppress(OSError):
+            return not self._ended and os.getpgid(pid) == self.pid
+        return False
+
+    def _signal(self, number: int) -> None:
+        self.exit_code()
+        if self.contains(self.pid):
+            with contextlib.suppress(OSError):
+                os.killpg(self.pid, number)
+
+    def interrupt(self) -> None:
+        self._signal(signal.SIGINT)
+
+    def terminate(self, pids: list[int]) -> None:
+        """Kill these and ask the rest to go, which lets multiprocessing's resource tracker clean up after them."""
+        for pid in filter(self.contains, pids):
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        self._signal(signal.SIGTERM)
+
+    def end(self) -> None:
+        self._signal(signal.SIGKILL)
+        self._ended, deadline = True, time.monotonic() + 2
+        with contextlib.suppress(ChildProcessError):
+            while time.monotonic() < deadline:  # a process stuck in the operating system cannot be waited for
+                pid, status = os.waitpid(-self.pid, os.WNOHANG)
+                if pid:
+                    self.exit_codes[pid] = os.waitstatus_to_exitcode(status)
+                else:
+                    time.sleep(0.001)
+        _adopt_orphans(self._adopted_before)

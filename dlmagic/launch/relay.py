@@ -1,0 +1,56 @@
+"""Shows workers' output live, labelled and bounded."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable
+
+LIMIT = 400_000  # characters in a run; Jupyter's server drops output past 1 MB a second
+_LONGEST_LINE = 4000
+_PATIENCE = 0.3
+_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)")
+
+
+class Relay:
+    def __init__(self, write: Callable[[int, str], None]) -> None:
+        self._write = write
+        self._unfinished: dict[tuple[str, int], tuple[float, str]] = {}
+        self._shown = self._dropped = 0
+
+    def add(self, label: str, fd: int, text: str) -> None:
+        """Whole lines go at once. The rest waits a moment, so that workers do not cut into each other's lines."""
+        if self._shown >= LIMIT:
+            self._dropped += len(text)
+            return
+        since, held = self._unfinished.pop((label, fd), (time.monotonic(), ""))
+        text = held + text
+        end = max(text.rfind("\n"), text.rfind("\r")) + 1
+        self._show(label, fd, text[:end])
+        if len(text) - end > _LONGEST_LINE:
+            self._show(label, fd, text[end:] + "\n")
+        elif text[end:]:
+            self._unfinished[label, fd] = time.monotonic() if end else since, text[end:]
+
+    def flush(self, everything: bool = False) -> None:
+        for (label, fd), (since, text) in list(self._unfinished.items()):
+            if everything or time.monotonic() - since > _PATIENCE:
+                del self._unfinished[label, fd]
+                self._show(label, fd, text + "\n")
+        if everything and self._dropped:
+            self._write(2, f"[dlmagic] {self._dropped:,} more characters from workers were not shown.\n")
+            self._dropped = 0
+
+    def _show(self, label: str, fd: int, lines: str) -> None:
+        room = LIMIT - self._shown
+        labelled = "".join(line if line == "\r" else f"[{label}] {line}" for line in _LINE.findall(lines))
+        if len(labelled) > room:
+            self._dropped += min(len(lines), len(labelled) - room)
+            labelled = (
+                labelled[:room] + "\n[dlmagic] Workers' output stops here. The report has its end.\n"
+                if room > 0
+                else ""
+            )
+        self._shown += len(labelled)
+        if labelled:
+            self._write(fd, labelled)

@@ -1,0 +1,111 @@
+"""Seeing a cell's subprocess through to its end, however it was started."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+from dlmagic.launch.supervisor import Supervisor
+from dlmagic.record import page
+
+_GRACE_SECONDS = 1.0  # for the cell's `finally` blocks after an interrupt
+
+
+class Child(Protocol):
+    """A subprocess and all that it starts."""
+
+    pid: int
+    exit_codes: dict[int, int]  # by PID, filled in by `end`
+
+    def exit_code(self) -> int | None: ...
+    def contains(self, pid: int) -> bool: ...
+    def interrupt(self) -> None: ...
+    def terminate(self, pids: list[int]) -> None: ...
+    def end(self) -> None: ...
+
+
+@contextlib.contextmanager
+def counting_interrupts(wake: Callable[[], None]) -> Iterator[list[int]]:
+    """An interrupt must not land in the middle of the clean-up, least of all a second one."""
+    interrupts: list[int] = []
+
+    def count(number: int, frame: object) -> None:
+        interrupts.append(number)
+        wake()
+
+    in_main = threading.current_thread() is threading.main_thread()
+    before = signal.signal(signal.SIGINT, count) if in_main else None
+    try:
+        yield interrupts
+    finally:
+        if in_main:
+            signal.signal(signal.SIGINT, before or signal.default_int_handler)
+
+
+def supervise(supervisor: Supervisor, start: Callable[[], Child]) -> None:
+    status = "crashed"
+    with counting_interrupts(supervisor.hub.wake) as interrupts:
+        try:
+            child = start()
+            try:
+                supervisor.may_signal, supervisor.run.process.pid = child.contains, child.pid
+                status = _follow(supervisor, child, interrupts)
+            finally:
+                _end(supervisor, child)
+        finally:
+            supervisor.finish(status)
+
+
+def _follow(supervisor: Supervisor, child: Child, interrupts: list[int]) -> str:
+    from_cell, cell = supervisor.from_cell, supervisor.recorder.cell
+
+    def over() -> bool:
+        return "done" in from_cell or child.exit_code() is not None
+
+    while not over() and not interrupts and not supervisor.timed_out():
+        supervisor.step(0.005 if cell.left else 0.1)
+    if not over():
+        status = "interrupted" if interrupts else "timeout"
+        supervisor.collect_stacks(supervisor.connected())
+        supervisor.freeze()
+        child.interrupt()
+        supervisor.step_until(lambda: over() or "keeping" in from_cell, _GRACE_SECONDS)
+        asked = len(interrupts)
+        while "keeping" in from_cell and not over() and len(interrupts) == asked:
+            supervisor.step()
+        return status
+    if "done" not in from_cell:
+        supervisor.drain()
+    failed = "done" not in from_cell or from_cell["done"]["failed"]
+    if failed:
+        supervisor.drain()
+        supervisor.collect_stacks([worker for worker in supervisor.workers() if worker.page.phase != "idle"])
+    if "done" in from_cell:
+        return "failed" if failed else "ok"
+    cell.set_exit_code(child.exit_code() or 0)
+    return "crashed"
+
+
+def _end(supervisor: Supervisor, child: Child) -> None:
+    try:
+        supervisor.drain()
+        supervisor.freeze()
+        supervisor.order_workers(page.QUIT)  # they send their last facts first
+        supervisor.muted = True
+        supervisor.step_until(
+            lambda: not any(m.page.phase == "idle" and m.silence < 1 for m in supervisor.workers()), 0.4
+        )
+        if "done" in supervisor.from_cell:
+            supervisor.step_until(lambda: not supervisor.recorder.cell.connected, 0.3)
+        if supervisor.hub.peers:
+            child.terminate([child.pid, *(member.process.pid or child.pid for member in supervisor.workers())])
+            supervisor.step_until(lambda: not supervisor.hub.peers, 0.3)
+    finally:
+        child.end()
+    for member in supervisor.recorder.members():
+        exit_code = child.exit_codes.get(member.worker.pid or 0)
+        if exit_code is not None and member.worker.exit_code is None and not (member.frozen and exit_code):
+            member.set_exit_code(exit_code)

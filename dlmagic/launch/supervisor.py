@@ -1,0 +1,269 @@
+"""Listens to a run's processes and keeps its record up to date."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import platform
+import signal
+import threading
+import time
+from collections.abc import Callable
+
+from dlmagic.launch import meter
+from dlmagic.launch.frontend import Frontend
+from dlmagic.launch.hub import Hub, Peer
+from dlmagic.launch.members import Member, WorkerMember
+from dlmagic.launch.recorder import Recorder
+from dlmagic.launch.relay import Relay
+from dlmagic.probe import frames, system
+from dlmagic.record import codec, page
+from dlmagic.record.events import Event, Invitation
+from dlmagic.record.faults import Stall
+from dlmagic.record.model import Run, internal_error
+from dlmagic.record.options import Options
+
+TICK = 0.21
+_MEASURE_EVERY = 0.8
+_SILENT_SECONDS = 1.5
+_ALL_STREAMS_KEEP = 200_000
+
+# Held while a supervisor's thread opens descriptors or prints, so that a worker is never forked in the middle.
+_handling = threading.RLock()
+
+
+def _release_after_fork() -> None:
+    if _handling._is_owned():  # type: ignore[attr-defined]
+        _handling.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lambda: _handling.acquire(timeout=1),
+        after_in_parent=_release_after_fork,
+        after_in_child=_handling._at_fork_reinit,  # type: ignore[attr-defined]
+    )
+
+
+class Supervisor:
+    def __init__(self, options: Options, frontend: Frontend, launch: str, reason: str = "") -> None:
+        self.options = options
+        self.frontend = frontend
+        self.run = Run(launch=launch, launch_reason=reason, options=codec.encode(options), environment=_environment())
+        self.run.unchecked = _unchecked()
+        self.recorder = Recorder(self.run, time.monotonic())
+        self.hub = Hub(self)
+        self.invitation = Invitation(self.hub.address, self.hub.token, self.recorder.began, outlives=launch == "kernel")
+        self.may_signal: Callable[[int], bool] = lambda pid: False  # the launch knows which processes are its own
+        self.from_cell: dict[str, Event] = {}  # the last "keeping", "kept" and "done"
+        self.muted = False
+        self._members: dict[Peer, Member] = {}
+        self._relay = Relay(frontend.write)
+        self._meter = meter.Meter()
+        self._machine_at_start = meter.machine_state()
+        self._next_tick = self._next_measure = time.monotonic() + TICK
+
+    def joined(self, peer: Peer) -> None:
+        member = self.recorder.cell if peer.hello["worker"] is None else self.recorder.member(peer.hello)
+        member.page, member.connected, member.process.pid = peer.page, True, peer.hello["pid"]
+        self._members = {known: m for known, m in self._members.items() if known in self.hub.peers} | {peer: member}
+
+    def event(self, peer: Peer, event: Event) -> None:
+        kind = event["kind"]
+        try:
+            if kind == "stream":
+                self.frontend.write(event["fd"], event["text"])
+            elif kind == "message":
+                self.frontend.message(event)
+            elif kind == "custom":
+                self.frontend.custom(event["payload"])
+            elif kind == "source":
+                _remember_source(event, self.frontend.shell)
+            elif kind in ("keeping", "kept", "done"):
+                self.from_cell[kind] = event
+            else:
+                self.recorder.apply(self._members[peer], peer.hello, event)
+        except Exception as error:
+            self.recorder.note(internal_error("The recording", error))
+
+    def output(self, peer: Peer, fd: int, data: bytes) -> None:
+        member = self._members[peer]
+        if self.muted and not isinstance(member, WorkerMember):
+            return
+        text = member.add_output(fd, data)
+        if isinstance(member, WorkerMember):
+            self._relay.add(f"worker {member.worker.id}", fd, text)
+        elif text:
+            self.frontend.write(fd, text)
+
+    def left(self, peer: Peer) -> None:
+        member = self._members[peer]
+        member.connected, member.left = False, True
+        if isinstance(member, WorkerMember) and member.page.phase == "fetch" and type(member.page.index) is int:
+            self._ask_about_sample(peer.hello["loader"], member.page.index)
+        if isinstance(member, WorkerMember) and member.worker.crash and self.run.process.pid:
+            member.worker.shrunk_maps = meter.shrunk_maps(self.run.process.pid)
+
+    def _ask_about_sample(self, loader: int, index: int) -> None:
+        """Only the loop's process still has the dataset, to follow a dead worker's index through it."""
+        slots = self.recorder.cell.page.slots
+        if not slots[page.QUESTION_LOADER]:
+            slots[page.QUESTION_INDEX], slots[page.QUESTION_LOADER] = index, loader + 1
+
+    def step(self, timeout: float = TICK) -> bool:
+        """Handle what has arrived, waiting at most until the next update. Returns whether anything had."""
+        ready = self.hub.wait(max(0.0, min(timeout, self._next_tick - time.monotonic())))
+        with _handling:
+            self.hub.handle(ready)
+        if time.monotonic() >= self._next_tick:
+            self._tick()
+        return bool(ready)
+
+    def step_until(self, condition: Callable[[], object], seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while not condition():
+            if time.monotonic() >= deadline:
+                return False
+            self.step(0.005)
+        return True
+
+    def drain(self) -> None:
+        self.step_until(lambda: not self.step(0), 0.5)
+
+    def connected(self) -> list[Member]:
+        return [member for member in self._members.values() if member.connected]
+
+    def workers(self) -> list[Member]:
+        return [member for member in self.connected() if member is not self.recorder.cell]
+
+    def waiting(self) -> float:
+        """Seconds that the loop has been waiting for a loader."""
+        since = self.recorder.cell.page.slots[page.WAITING_SINCE]
+        return max(0.0, (time.monotonic_ns() - since) / 1e9) if since else 0.0
+
+    def timed_out(self) -> bool:
+        return self.options.timeout is not None and self.waiting() > self.options.timeout
+
+    def collect_stacks(self, members: list[Member]) -> None:
+        def answered() -> bool:
+            return all(m.answered == m.page.slots[page.STACK_REQUESTS] or not m.connected for m in members)
+
+        for member in members:
+            member.page.slots[page.STACK_REQUESTS] += 1
+        if not self.step_until(answered, 0.3):
+            for member in members:
+                if member.answered != member.page.slots[page.STACK_REQUESTS]:
+                    self._ask_by_signal(member)
+            self.step_until(answered, 0.2)
+            self.drain()
+
+    def freeze(self) -> None:
+        """Call it before ending processes: the record keeps them as they are now."""
+        self._refresh()
+        for member in (self.recorder.cell, *self.recorder.members()):
+            member.frozen = member.frozen or (not member.left and member.process.exit_code is None)
+
+    def order_workers(self, order: int) -> None:
+        for member in self.workers():
+            member.page.slots[page.ORDER] = order
+
+    def _ask_by_signal(self, member: Member) -> None:
+        pid = member.process.pid
+        if not pid or not member.connected:
+            return
+        if meter.is_suspended(pid):
+            member.set_stall(Stall(member.silence, phase=member.page.phase, suspended=True))
+        elif hasattr(signal, "SIGURG") and self.may_signal(pid):
+            os.kill(pid, signal.SIGURG)
+
+    def _tick(self) -> None:
+        now = time.monotonic()
+        try:
+            if now >= self._next_measure:
+                self._next_measure = now + _MEASURE_EVERY
+                self._measure(now)
+            with _handling:
+                self._relay.flush()
+            self._refresh()
+            self.frontend.update(self.run)
+        except Exception as error:
+            self.recorder.note(internal_error("The live view", error))
+        self._next_tick = time.monotonic() + TICK
+
+    def _measure(self, now: float) -> None:
+        members = self.connected()
+        self._meter.measure(members)
+        for member in members:
+            heartbeat = member.page.slots[page.HEARTBEAT] / 1e9
+            member.silence = round(now - heartbeat, 1) if heartbeat else 0.0
+            blocking = member.page.slots[page.PHASE] < page.IDLE or self.waiting() > _SILENT_SECONDS
+            if member.silence > _SILENT_SECONDS and blocking and not member.frozen:
+                self._ask_by_signal(member)
+            elif member.process.stall and not member.frozen and member.silence < 0.2 and member.process.stall.holds_gil:
+                member.set_stall(None)
+        for seat in {member.seat for member in members if isinstance(member, WorkerMember)}:
+            meter.take_rate(seat, now)
+
+    def _refresh(self) -> None:
+        cell, run = self.recorder.cell, self.run
+        for member in self.recorder.members():
+            if member.left and member.worker.exit_code is None and not member.frozen and member.worker.pid:
+                exit_code = meter.zombie_exit_code(member.worker.pid)
+                if exit_code is not None:
+                    member.set_exit_code(exit_code)
+        if not cell.frozen:
+            for loader in run.loaders:
+                in_hand = loader.id == cell.page.slots[page.WAITING_FOR] and cell.page.slots[page.WAITING_SINCE]
+                loader.waiting = round(self.waiting(), 2) if in_hand else 0.0
+                if in_hand and not loader.workers and cell.page.phase in ("fetch", "collate"):
+                    loader.last_index = cell.page.index
+        self.recorder.refresh()
+        if run.error or any(worker.signal or worker.failure for loader in run.loaders for worker in loader.workers):
+            self._note_machine()
+
+    def _note_machine(self) -> None:
+        state, environment = meter.machine_state(), self.run.environment
+        if "oom_kills" in state:
+            environment["oom_kills"] = state["oom_kills"] - self._machine_at_start.get("oom_kills", 0)
+        if "shm_free" in state:
+            least = min(state["shm_free"], environment.get("shm_free", state["shm_free"]))
+            environment.update(shm_bytes=state["shm_bytes"], shm_free=least)
+
+    def finish(self, status: str) -> None:
+        self.hub.close()
+        self._relay.flush(everything=True)
+        for member in self.recorder.members():
+            member.left = True
+        self._refresh()
+        self.run.status = status
+        seats = [seat for of_loader in self.recorder.seats.values() for seat in of_loader.values()]
+        talkative = [seat for seat in seats if any(text.head for text in seat.streams.texts.values())]
+        for seat in talkative:
+            seat.streams.write_to(seat.shown().worker, _ALL_STREAMS_KEEP // (4 * len(talkative)))
+
+
+def _remember_source(event: Event, shell: object) -> None:
+    """A cell that was compiled in another process: tracebacks here must be able to quote it."""
+    name, text = event["file"], event["text"]
+    linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
+    if event["cell"] is not None:
+        frames.cell_numbers[name] = event["cell"]
+        getattr(getattr(shell, "compile", None), "_filename_map", {})[name] = event["cell"]
+
+
+def _environment() -> dict[str, object]:
+    from dlmagic import __version__
+
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    system_name = f"{platform.system()} {platform.release()} {platform.machine()}"
+    return {"dlmagic": __version__, "python": platform.python_version(), "platform": system_name, "cores": cores}
+
+
+def _unchecked() -> list[str]:
+    if system.HAS_PROC:
+        return []
+    return [
+        "descriptors that no Python object owns (no /proc)",
+        "copy-on-write, thread contention and native deadlocks (no /proc)",
+        "kills by the system for memory (no /proc)",
+    ]

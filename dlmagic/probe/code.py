@@ -1,0 +1,137 @@
+"""What can be read from code objects without running them."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import os
+import sys
+import sysconfig
+from collections.abc import Iterator
+from types import CodeType, FunctionType
+from typing import Any
+
+from dlmagic.probe.patching import HOOK_FILE
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_STANDARD = (sysconfig.get_path("stdlib") + os.sep, os.path.dirname(os.__file__) + os.sep, "<frozen ")
+_STACK_SHUFFLES = ("SWAP", "ROT_TWO", "ROT_THREE", "COPY", "EXTENDED_ARG")
+
+
+def is_own_file(file: str) -> bool:
+    return file.startswith(_PACKAGE) or file == HOOK_FILE
+
+
+@functools.lru_cache(4096)
+def is_user_file(file: str) -> bool:
+    library = "site-packages" in file or "dist-packages" in file or file.startswith(_STANDARD)
+    return not (library or is_own_file(file) or file == "<string>" or file.endswith((".pyx", ".pxi", ".pxd")))
+
+
+def is_user_class(cls: type) -> bool:
+    name = module_of(cls)
+    module = sys.modules.get(name)
+    return name == "__main__" or (module is not None and is_user_module(module))
+
+
+def is_user_module(module: Any) -> bool:
+    file = object.__getattribute__(module, "__dict__").get("__file__")
+    return isinstance(file, str) and file.endswith(".py") and is_user_file(file)
+
+
+def module_of(cls: type) -> str:
+    name = type.__dict__["__module__"].__get__(cls)
+    return name if isinstance(name, str) else ""
+
+
+def lookup(cls: type, name: str) -> Any:
+    """A class attribute as it is stored, so that no descriptor or metaclass runs."""
+    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+
+
+def functions_of(attribute: Any) -> list[FunctionType]:
+    """The Python functions behind a class attribute."""
+    kind = type(attribute)
+    if kind in (staticmethod, classmethod):
+        return functions_of(attribute.__func__)
+    if kind is property:
+        return functions_of(attribute.fget)
+    if kind is functools.cached_property:
+        return functions_of(attribute.func)
+    return [attribute] if kind is FunctionType else []
+
+
+def nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            yield from nested(constant)
+
+
+@functools.lru_cache(4096)
+def names(code: CodeType) -> frozenset[str]:
+    """Every attribute and global that the code mentions."""
+    return frozenset(name for part in nested(code) for name in part.co_names)
+
+
+@functools.lru_cache(4096)
+def global_names(code: CodeType) -> tuple[str, ...]:
+    """The globals alone: `self.x` must not be taken for a notebook's `x`."""
+    uses = ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL")
+    return tuple(dict.fromkeys(i.argval for part in nested(code) for i in _instructions(part) if i.opname in uses))
+
+
+@functools.lru_cache(1024)
+def incremented(code: CodeType) -> frozenset[str]:
+    """Names that the code adds to, as in `self.seen += 1`; "[]" stands for any item of a container."""
+    found = set()
+    for part in nested(code):
+        adding = 0
+        for step in _instructions(part):
+            if step.opname in ("INPLACE_ADD", "BINARY_ADD") or (step.opname == "BINARY_OP" and "+" in step.argrepr):
+                adding = 4  # `a.b[k] = a.b[k] + 1` loads its target between the sum and the store
+            elif adding and step.opname.startswith("STORE_"):
+                found.add("[]" if step.opname == "STORE_SUBSCR" else str(step.argval))
+                adding = 0
+            elif adding and step.opname not in _STACK_SHUFFLES:
+                adding = adding - 1 if step.opname.startswith("LOAD_") else 0
+    return frozenset(found)
+
+
+@functools.lru_cache(1024)
+def only_reads(code: CodeType) -> bool:
+    """Whether the code stores nothing outside its locals, and has no `with`, import or `yield`."""
+    acts = ("STORE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR", "STORE_SLICE", "DELETE_", "IMPORT_", "LOAD_SPECIAL")
+    return not any(
+        step.opname.startswith(acts)
+        or "WITH" in step.opname
+        or (step.opname == "STORE_DEREF" and step.argval in code.co_freevars)
+        or (step.opname == "YIELD_VALUE" and code.co_name != "<genexpr>")
+        for step in _instructions(code)
+    )
+
+
+def derived_from_arguments(code: CodeType) -> set[str]:
+    """The arguments, and locals computed from them with no call or subscript, like `end = index + self.window`."""
+    known = set(code.co_varnames[: code.co_argcount]) - {"self"}
+    uses_known, plain = False, True
+    for step in _instructions(code):
+        targets = step.argval if type(step.argval) is tuple else (step.argval,)
+        if step.opname.startswith(("STORE_FAST", "STORE_DEREF")):
+            known.update(targets[:1] if uses_known and plain else ())
+        if step.opname.startswith(("STORE_", "POP_")):
+            uses_known, plain = False, True
+        if "LOAD_FAST" in step.opname or step.opname == "LOAD_DEREF":
+            uses_known |= not known.isdisjoint(targets)
+        plain &= not (step.opname.startswith("CALL") or "SUBSCR" in step.opname or step.argrepr == "[]")
+    return known
+
+
+def is_in_loop(code: CodeType, offset: int) -> bool:
+    jumps = (step for step in _instructions(code) if step.opcode in dis.hasjrel or step.opcode in dis.hasjabs)
+    return any(step.argval <= offset <= step.offset for step in jumps)
+
+
+@functools.lru_cache(256)
+def _instructions(code: CodeType) -> list[dis.Instruction]:
+    return list(dis.get_instructions(code))

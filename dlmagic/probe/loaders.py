@@ -1,0 +1,135 @@
+"""One loader as the loop's process sees it: its epochs, its pace, and what becomes of its batches."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+import weakref
+from typing import Any
+
+from dlmagic.probe import holdings, lengths, objects, sources
+from dlmagic.probe.budget import Budget
+from dlmagic.probe.channel import Channel
+from dlmagic.probe.costs import relative_span
+from dlmagic.probe.reporter import Reporter
+from dlmagic.probe.retention import Retention
+from dlmagic.probe.walk import Walk
+from dlmagic.record import bounded
+from dlmagic.record.events import Invitation
+from dlmagic.record.model import Epoch, Identity
+from dlmagic.record.timing import Pace
+
+
+def walk_loader(iterator: Any) -> Walk:
+    return Walk({"dataset": iterator._dataset, "collate_fn": iterator._collate_fn})
+
+
+class LoaderWatch:
+    """Holds no reference to the loader, its iterators or its batches."""
+
+    def __init__(self, channel: Channel, invitation: Invitation, stream: bool) -> None:
+        self.id = invitation.loader or 0
+        self.channel = channel
+        self.invitation = invitation
+        self.stream = stream
+        self.budget = Budget()
+        self.pace = Pace()
+        self.retention = Retention()
+        self.batches = self.epochs = self.crews = 0
+        self.latest = Epoch()
+        self.unsent = False
+        self._sampler: weakref.ref[Any] | None = None
+        self._reporters: dict[int | None, Reporter] = {}
+        self._starting: list[list[float]] = []
+        self._waits: list[list[float]] = []
+
+    def introduce(self, iterator: Any, loader: Any, site: sources.Site | None, settings: dict[str, Any]) -> Walk:
+        dataset, stack, walk = iterator._dataset, sources.user_stack(), walk_loader(iterator)
+        source = sources.describe(iterator, loader, site, stack, walk, self.stream)
+        length = lengths.quiet_len(dataset)
+        if length is None and type(iterator._IterableDataset_len_called) is int:
+            length = iterator._IterableDataset_len_called
+        size = settings["batch_size"] or 1
+        in_stream = None if length is None else (length if settings["drop_last"] else length + size - 1) // size
+        self.invitation.length, self.invitation.cell_names = length, sources.cell_names(stack)
+        self.channel.send(
+            "loader",
+            id=self.id,
+            name=source.loader
+            or f"{source.loader_type if loader is not None else 'loader'}({source.dataset or type(dataset).__name__})",
+            dataset=Identity(type(dataset).__name__, hex(id(dataset))),
+            settings=settings,
+            stream=self.stream,
+            length=length,
+            epoch_length=in_stream if self.stream else lengths.quiet_len(iterator._index_sampler),
+            source=source,
+        )
+        if settings["start_method"] not in (None, "fork"):
+            roots = {"dataset": dataset, "collate_fn": iterator._collate_fn}
+            pickled = Walk({**roots, "worker_init_fn": objects.attributes(loader).get("worker_init_fn")})
+            self.channel.send("holdings", loader=self.id, holdings=holdings.notebook_definitions(pickled))
+        return walk
+
+    def begin_epoch(self, iterator: Any, fresh_workers: bool) -> Epoch:
+        self.flush()
+        self.epochs += 1
+        self.crews += fresh_workers
+        self.pace.starts += fresh_workers
+        sampler = objects.attributes(iterator._index_sampler).get("sampler", iterator._index_sampler)
+        evaluating = not sys.modules["torch"].is_grad_enabled()
+        self.latest = Epoch(self.epochs, fresh_workers=fresh_workers, evaluating=evaluating, sampler=self._tag(sampler))
+        self.flush()
+        return self.latest
+
+    def _tag(self, sampler: Any) -> str:
+        """id() alone would match a new sampler that took the old one's address."""
+        if self._sampler and self._sampler() is sampler:
+            return self.latest.sampler
+        self._sampler = weakref.ref(sampler) if type(sampler).__weakrefoffset__ else None
+        return str(self.epochs)
+
+    def reporter(self, worker: int | None) -> Reporter:
+        """For fetches in this process: by the loop itself, or by workers that are threads."""
+        if worker not in self._reporters:
+            self._reporters[worker] = Reporter(self.channel, dataclasses.replace(self.invitation, worker=worker))
+        return self._reporters[worker]
+
+    @property
+    def reporters(self) -> list[Reporter]:
+        return list(self._reporters.values())
+
+    def add_wait(self, start: float, end: float, starting: bool) -> None:
+        self.unsent = True
+        if starting:
+            self.pace.startup_seconds += end - start
+        else:
+            self.pace.wait_seconds += end - start
+        spans = self._starting if starting else self._waits
+        if spans and start - spans[-1][1] < 0.002:
+            spans[-1][1:] = end, spans[-1][2] + end - start
+        else:
+            spans.append([start, end, end - start])
+
+    def flush(self) -> None:
+        for reporter in self.reporters:
+            if reporter.unsent:
+                reporter.flush()
+        if not self.epochs:
+            return
+        self.unsent, self.pace.probe_seconds = False, self.budget.spent
+        lanes = {"starting": self._starting, "active": self._waits}
+        self._starting, self._waits = [], []
+        began = self.invitation.began
+        spans = {name: bounded.join_spans([relative_span(s, began) for s in lane], 16) for name, lane in lanes.items()}
+        retention = self.retention
+        self.channel.send(
+            "progress",
+            id=self.id,
+            epoch=self.latest,
+            lane=spans,
+            batches=self.batches,
+            pace=self.pace,
+            retained_batches=retention.most,
+            batch_bytes=retention.batch_bytes,
+            batch_tensors=retention.batch_tensors,
+        )

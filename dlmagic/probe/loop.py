@@ -1,0 +1,240 @@
+"""The probe in the process that runs the user's loop."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import multiprocessing
+import os
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from dlmagic.probe import code, descriptors, frames, objects, origins, postmortem, pulse, sources, system
+from dlmagic.probe.channel import Channel
+from dlmagic.probe.iterators import IteratorWatch
+from dlmagic.probe.loaders import LoaderWatch
+from dlmagic.probe.overrides import Overrides
+from dlmagic.probe.shield import Shield
+from dlmagic.probe.walk import Walk
+from dlmagic.record import page
+from dlmagic.record.events import Invitation
+from dlmagic.record.model import Finding, Loader
+from dlmagic.record.options import Options
+from dlmagic.record.state import Descriptor
+from dlmagic.record.timing import Gauge
+
+_REMEMBERED_LOADERS = 64
+
+
+class LoopProbe:
+    def __init__(self, channel: Channel, invitation: Invitation, options: Options) -> None:
+        self.channel = channel
+        self.pid = os.getpid()
+        self.thread = threading.get_ident()
+        self.open = True
+        self.shield = Shield(channel)
+        self.max_batches = options.max_batches
+        self.overrides = Overrides(options, self.note)
+        self.waited = 0.0
+        self._invitation = invitation
+        self._loaders: dict[tuple[Any, ...], tuple[Callable[[], Any] | None, LoaderWatch]] = {}
+        self._loader_count = self._batches = 0
+        self._waits: dict[int, list[int]] = {}  # by thread: since when, for which loader, how deeply nested
+        self._processes: dict[int, Any] = {}
+        self._described: dict[int, Descriptor] = {}
+        self._notes: set[str] = set()
+        self._began = self._gauged_at = time.perf_counter()
+        self._stalls = pulse.StallWatch()
+        channel.page.slots[page.PHASE] = page.IDLE
+        self._pulse = pulse.Pulse(lambda: channel, self._beat)
+
+    def watch(self, iterator: Any, loader: Any, site: sources.Site | None) -> IteratorWatch:
+        """Passes with the same dataset object, creation line and settings are one loader."""
+        dataset, settings = iterator._dataset, sources.settings(iterator, loader)
+        key = (id(dataset), site and site[:2], *settings.values())
+        alive, known = self._loaders.pop(key, (None, None))
+        walk = None
+        if known is None or (alive and alive() is not dataset):
+            invitation = dataclasses.replace(self._invitation, loader=self._loader_count, distributed=_distributed())
+            self._loader_count += 1
+            known = LoaderWatch(self.channel, invitation, stream=iterator._dataset_kind == 1)
+            with known.budget:
+                walk = known.introduce(iterator, loader, site, settings)
+            self.overrides.check(settings)
+            if self._loader_count == 1:
+                self.channel.send("environment", **_torch_environment())
+                self.gauge()
+        self._loaders[key] = weakref.ref(dataset) if type(dataset).__weakrefoffset__ else None, known
+        if len(self._loaders) > _REMEMBERED_LOADERS:
+            self._loaders.pop(next(iter(self._loaders)))[1].flush()
+        self.report_exits()
+        self.name_wait(known.id)
+        with known.budget:
+            return IteratorWatch(self, known, iterator, walk)
+
+    def begin_wait(self, loader: int) -> None:
+        wait = self._waits.get(threading.get_ident())
+        if wait:
+            wait[2] += 1
+        else:
+            self._waits[threading.get_ident()] = [time.monotonic_ns(), loader, 1]
+            self._publish_wait()
+
+    def name_wait(self, loader: int) -> None:
+        if (wait := self._waits.get(threading.get_ident())) and wait[1] < 0:
+            wait[1] = loader
+            self._publish_wait()
+
+    def end_wait(self, seconds: float) -> None:
+        wait = self._waits[threading.get_ident()]
+        wait[2] -= 1
+        if not wait[2]:
+            self.waited += seconds
+            del self._waits[threading.get_ident()]
+            self._publish_wait()
+
+    def _publish_wait(self) -> None:
+        slots, waits = self.channel.page.slots, list(self._waits.values())
+        if waits:
+            slots[page.WAITING_SINCE], slots[page.WAITING_FOR], _ = min(waits)
+        else:
+            slots[page.WAITING_SINCE] = 0
+
+    def count_batch(self, now: float) -> None:
+        self._batches += 1
+        if now - self._gauged_at > max(0.03, (now - self._began) / 32) or self._batches & (self._batches - 1) == 0:
+            self.gauge()
+
+    def gauge(self) -> None:
+        self._gauged_at = time.perf_counter()
+        retained = sum(watch.retention.alive() * watch.retention.batch_bytes for watch in self._watches())
+        elapsed = round(time.monotonic() - self._invitation.began, 3)
+        gauge = Gauge(elapsed, self._batches, system.anonymous_memory(), system.count_descriptors(), None, retained)
+        self.channel.send("gauge", gauge=gauge, fd_limit=system.descriptor_limit())
+
+    def survey(self, walk: Walk | None) -> list[Descriptor]:
+        listed, counts = descriptors.survey(walk)
+        for n, entry in enumerate(listed):
+            known = self._described.get(entry.fd)
+            if known and known.target == entry.target and not entry.owner:
+                listed[n] = dataclasses.replace(known, position=entry.position)
+        self._described = {entry.fd: entry for entry in listed}
+        self.channel.send("process", fds=listed, fd_counts=counts, fd_limit=system.descriptor_limit())
+        return listed
+
+    def moved_while_waiting(self, moved: list[int]) -> None:
+        if moved:
+            self.channel.send("moved", fds=moved)
+
+    def add_worker(self, loader: int, crew: int, number: int, process: Any, watched: bool = True) -> None:
+        self.channel.send("started", loader=loader, crew=crew, worker=number, pid=process.pid, watched=watched)
+        if hasattr(process, "_popen"):
+            self._processes[process.pid] = process._popen
+
+    def report_exits(self) -> None:
+        """Read exit codes without reaping, which is torch's business."""
+        self._answer_question()
+        for pid, child in list(self._processes.items()):
+            status = child.returncode
+            if status is None and hasattr(os, "waitid"):
+                with contextlib.suppress(ChildProcessError):
+                    if result := os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                        status = result.si_status if result.si_code == os.CLD_EXITED else -result.si_status
+            elif status is None and sys.platform == "win32":
+                status = child.poll()
+            if status is not None and self._processes.pop(pid, None):
+                self.channel.send("ended", pid=pid, exit_code=status)
+
+    def adopt(self, loaders: list[Loader]) -> None:
+        """Take over what a watch inside this one saw."""
+        self.channel.send("adopt", first=self._loader_count, loaders=loaders)
+        self._loader_count += len(loaders)
+
+    def _answer_question(self) -> None:
+        slots = self.channel.page.slots
+        for alive, watch in list(self._loaders.values()) if slots[page.QUESTION_LOADER] else ():
+            if watch.id + 1 == slots[page.QUESTION_LOADER] and alive and (dataset := alive()) is not None:
+                origin = origins.resolve(dataset, slots[page.QUESTION_INDEX], watch.stream)
+                self.channel.send("origin", loader=watch.id, origin=origin)
+        slots[page.QUESTION_LOADER] = 0
+
+    def note(self, kind: str, title: str, fix: str = "") -> None:
+        if title not in self._notes:
+            self._notes.add(title)
+            self.channel.send("note", note=Finding(kind, "info", title, fix=fix))
+
+    def _watches(self) -> list[LoaderWatch]:
+        return [watch for _, watch in list(self._loaders.values())]
+
+    def _beat(self, weight: int, flush: bool) -> None:
+        slots, watches = self.channel.page.slots, self._watches()
+        fetching = next((r for watch in watches for r in watch.reporters if r.fetching), None)
+        thread = (fetching and fetching.fetching) or next(iter(list(self._waits)), self.thread)
+        frame = sys._current_frames().get(thread)
+        if fetching:
+            fetching.costs.add_stack(frame, weight)
+            progress: Any = (fetching.fetches, slots[page.INDEX])
+        elif slots[page.WAITING_SINCE]:
+            progress = slots[page.WAITING_SINCE]
+        else:  # outside any loader, only a wait on another thread can be the launch's doing
+            progress = (id(frame), self._batches) if frame and frame.f_code.co_filename == threading.__file__ else None
+        del frame
+        self._stalls.check(self.channel, thread, progress, fetching)
+        if flush or slots[page.STACK_REQUESTS]:
+            self.report_exits()
+            for watch in watches:
+                if watch.unsent:
+                    watch.flush()
+
+    def close(self, error: BaseException | None) -> None:
+        self.open = False
+        self._pulse.join()
+        self.overrides.restore()
+        with self.shield:
+            for watch in self._watches():
+                for reporter in watch.reporters:
+                    if reporter.unsent:
+                        reporter.end_epoch()
+                watch.flush()
+            if self._loader_count:
+                self.survey(None)
+            self.report_exits()
+            self._processes.clear()
+        if error is not None:
+            with self.shield:
+                described, packed = frames.describe_error(error), postmortem.pack(error)
+                self.channel.send("error", error=described, exception=packed, **_source_of(error))
+
+
+def _source_of(error: BaseException) -> dict[str, Any]:
+    """The loader whose hook the error passed through, and whether it is that very error or one that followed."""
+    for each in frames.chain(error):
+        trace = each.__traceback__
+        while trace:
+            frame, trace = trace.tb_frame, trace.tb_next
+            if code.is_own_file(frame.f_code.co_filename):
+                for value in objects.frame_locals(frame).values():
+                    if type(value) is IteratorWatch:
+                        return {"loader": value.loader.id, "direct": each is error}
+    return {"loader": None, "direct": False}
+
+
+def _distributed() -> bool:
+    distributed = sys.modules.get("torch.distributed")
+    joined = distributed and distributed.is_available() and distributed.is_initialized()
+    return bool(joined and distributed and distributed.get_world_size() > 1) or os.environ.get("WORLD_SIZE", "1") != "1"
+
+
+def _torch_environment() -> dict[str, Any]:
+    torch = sys.modules["torch"]
+    return {
+        "torch": str(torch.__version__),
+        "torch_threads": torch.get_num_threads(),
+        "sharing_strategy": torch.multiprocessing.get_sharing_strategy(),
+        "default_start_method": multiprocessing.get_start_method(allow_none=True),
+        "distributed": _distributed(),
+    }

@@ -1,0 +1,102 @@
+"""Replacing attributes of other people's code, and putting them back."""
+
+from __future__ import annotations
+
+import functools
+import importlib.abc
+import importlib.util
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+# The warnings module skips frames whose file name has these two words, so torch's warnings keep their place.
+HOOK_FILE = "<dlmagic hook, which warnings skip as they do importlib._bootstrap>"
+_ABSENT = object()
+
+
+def family(cls: type) -> list[Any]:
+    """A class and all its subclasses."""
+    return [cls, *(descendant for child in type.__subclasses__(cls) for descendant in family(child))]
+
+
+class Patches:
+    def __init__(self) -> None:
+        self._undo: list[Callable[[], None]] = []
+
+    def set(self, owner: Any, name: str, value: Any) -> None:
+        before = vars(owner).get(name, _ABSENT)
+
+        def undo() -> None:
+            if vars(owner).get(name) is not value:
+                return  # someone has wrapped ours since, and would lose their own
+            if before is _ABSENT:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, before)
+
+        setattr(owner, name, value)
+        self._undo.append(undo)
+
+    def wrap(self, owner: Any, name: str, hook: Callable[..., Any]) -> None:
+        """Calls of `owner.name(...)` become `hook(original, ...)`."""
+        original = getattr(owner, name)
+
+        @functools.wraps(original)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            return hook(original, *args, **kwargs)
+
+        for function in (wrapper, getattr(hook, "__func__", hook)):
+            function.__code__ = function.__code__.replace(co_filename=HOOK_FILE)
+        self.set(owner, name, staticmethod(wrapper) if isinstance(vars(owner).get(name), staticmethod) else wrapper)
+
+    def on_undo(self, action: Callable[[], None]) -> None:
+        self._undo.append(action)
+
+    def when_imported(self, name: str, action: Callable[[], None]) -> None:
+        """Run `action` now if the module is loaded, else right after the user's code has imported it."""
+        if name in sys.modules:
+            action()
+            return
+        finder = _AfterImport(name, action)
+        sys.meta_path.insert(0, finder)
+        self._undo.append(finder.withdraw)
+
+    def undo(self) -> None:
+        while self._undo:
+            self._undo.pop()()
+
+
+class _AfterImport(importlib.abc.MetaPathFinder):
+    def __init__(self, name: str, action: Callable[[], None]) -> None:
+        self.name = name
+        self.action: Callable[[], None] | None = action
+        self._asking = False
+
+    def withdraw(self) -> None:
+        self.action = None
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name != self.name or self._asking:
+            return None
+        self._asking = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._asking = False
+        if spec and spec.loader:
+            loader: Any = spec.loader
+            execute = loader.exec_module
+
+            def exec_module(module: ModuleType) -> None:
+                execute(module)
+                if module.__name__ == name and (action := self.action):
+                    self.withdraw()
+                    action()
+
+            loader.exec_module = exec_module
+        return spec

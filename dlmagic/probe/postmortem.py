@@ -1,0 +1,72 @@
+"""What can be learned around an exception or a stall, while its frames are still there."""
+
+from __future__ import annotations
+
+import os
+import re
+from types import FrameType
+from typing import Any
+
+from dlmagic.probe import frames, holdings, objects, origins
+from dlmagic.probe.walk import Walk
+from dlmagic.record.faults import Failure
+
+_MAX_TEXT = 1 << 15
+
+
+def describe(phase: str, error: BaseException, walk: Walk | None) -> Failure:
+    failure = Failure(phase, frames.describe_error(error))
+    entries = [entry for each in frames.chain(error) for entry in frames.traceback_frames(each.__traceback__)]
+    stack = [frame for frame, _, _ in entries if frame.f_code.co_name != "_worker_loop"]
+    failure.files = _files(error, stack)
+    if walk:
+        sources = [frame.source for each in failure.error.chain() for frame in each.frames]
+        failure.touched = touched(walk, stack, sources)
+    return failure
+
+
+def touched(walk: Walk, stack: list[FrameType], sources: list[str]) -> list[str]:
+    """Paths of the locks, pools and handles that these frames hold, or that their current lines name."""
+    words = set(re.findall(r"\w+", " ".join(sources)))
+    held = {id(value) for frame in stack[-12:] if frame.f_code.co_name != "<module>" for value in _values(frame)}
+    paths = []
+    for holding, node in holdings.find(walk):
+        owner = node.wrapper()
+        pool_holder = holding.kind == "lost-threads" and owner.parent and id(owner.parent.value) in held
+        if id(node.value) in held or id(owner.value) in held or {node.name, owner.name} & words or pool_holder:
+            paths.append(holding.path)
+    return list(dict.fromkeys(paths))[: holdings.MAX_HOLDINGS]
+
+
+def _values(frame: FrameType) -> list[Any]:
+    return list(objects.frame_locals(frame).values())[:64]
+
+
+def _files(error: BaseException, stack: list[FrameType]) -> list[str]:
+    named = [origins.as_file(each.filename) for each in frames.chain(error) if isinstance(each, OSError)]
+    present = []
+    for frame in reversed(stack[-12:]):
+        for value in _values(frame) if frame.f_code.co_name != "<module>" else ():
+            stored = {} if type(value) in objects.SCALARS else objects.attributes(value)
+            for candidate in (value, stored.get("filename"), stored.get("name")):
+                file = origins.as_file(candidate)
+                if file and not file.endswith(".py") and os.path.isfile(file):
+                    present.append(file)
+    return [file for file in dict.fromkeys(named + present) if file][:4]
+
+
+def pack(error: BaseException) -> dict[str, Any]:
+    """The exception's plain arguments and attributes, from which the kernel can build its like."""
+
+    def plain(value: Any) -> bool:
+        if type(value) is tuple:
+            return all(type(item) is not tuple and plain(item) for item in value)
+        return value is None or type(value) in (bool, int, float) or (type(value) is str and len(value) < _MAX_TEXT)
+
+    reduced: Any = (OSError if isinstance(error, OSError) else BaseException).__reduce__(error)  # type: ignore[arg-type]
+    return {
+        "qualname": type(error).__qualname__,
+        "message": frames.message_of(error)[:_MAX_TEXT],
+        "arguments": list(reduced[1]) if all(map(plain, reduced[1])) else None,
+        "attributes": {name: value for name, value in vars(error).items() if plain(value)},
+    }

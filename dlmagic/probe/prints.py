@@ -1,0 +1,49 @@
+"""Fingerprints that show whether workers, epochs or ranks get the same samples."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dlmagic.probe import layout
+from dlmagic.record.state import Share
+
+SKETCH_SIZE = 128
+_MAX_FIELDS = 4
+_FIELD_PRINTS = 32
+
+
+class Prints:
+    def __init__(self, share: Share, wanted: int) -> None:
+        self.wanted = wanted
+        self._share = share
+        self._readable = True
+
+    def add(self, samples: Sequence[Any]) -> None:
+        share = self._share
+        for sample in samples[: self.wanted]:
+            parts = layout.flatten(sample)
+            digests = [layout.digest(part) for _, part in parts]
+            whole = layout.combine(digests)
+            self._readable &= whole is not None
+            share.prints += f"{whole:08x}" if self._readable else ""
+            leaves = [(path, digest) for (path, _), digest in zip(parts, digests, strict=True) if path and digest]
+            for path, digest in leaves[:_MAX_FIELDS]:
+                known = share.field_prints.get(path, "")
+                if len(known) < 8 * _FIELD_PRINTS and (known or len(share.field_prints) < _MAX_FIELDS):
+                    share.field_prints[path] = f"{known}{digest:08x}"
+        self.wanted = max(0, self.wanted - len(samples))
+
+    def sketch(self, keys: Sequence[Any]) -> None:
+        """Keep the smallest hashes of indices or digests: two such sketches show how far two sets overlap."""
+        numbers = [key & 0xFFFFFFFFFFFF if type(key) is int else zlib.crc32(str(key).encode()) for key in keys]
+        mixed = (np.array(numbers, np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+        mixed = ((mixed ^ (mixed >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)) >> np.uint64(24)
+        known = self._share.sketch
+        if len(known) == SKETCH_SIZE:
+            mixed = mixed[mixed < known[-1]]
+        if mixed.size:
+            self._share.sketch = sorted({*known, *mixed.tolist()})[:SKETCH_SIZE]

@@ -1,0 +1,124 @@
+"""A daemon thread in each watched process. It sends what has piled up, samples stacks and reports stalls."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from dlmagic.probe import frames, holdings, postmortem, system
+from dlmagic.probe.channel import Channel
+from dlmagic.probe.reporter import Reporter
+from dlmagic.probe.shield import Shield
+from dlmagic.probe.walk import Walk
+from dlmagic.record import page
+from dlmagic.record.faults import Stall
+
+NAME = "dlmagic-pulse"
+STALL_SECONDS = 1.0
+_FAST, _SLOW = 0.02, 0.05
+_FAST_BEATS = 150
+_FLUSH_SECONDS = 0.2
+
+
+class Pulse:
+    """Calls `beat(weight, flush)`; the weight is the time since the last beat, in units of the fastest."""
+
+    def __init__(self, channel: Callable[[], Channel], beat: Callable[[int, bool], None]) -> None:
+        self._channel = channel
+        self._beat = beat
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._run, name=NAME, daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    def join(self) -> None:
+        self.stop()
+        self._thread.join(2)
+
+    def _run(self) -> None:
+        if hasattr(signal, "pthread_sigmask"):  # a signal taken here would not interrupt the main thread's wait
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        shield = Shield(self._channel())
+        beats, last = 0, time.monotonic()
+        flushed = last
+        while not self._stop.wait(_FAST if beats < _FAST_BEATS else _SLOW):
+            beats, now = beats + 1, time.monotonic()
+            self._channel().page.slots[page.HEARTBEAT] = time.monotonic_ns()
+            flush = now - flushed >= _FLUSH_SECONDS
+            with shield:
+                self._beat(max(1, round((now - last) / _FAST)), flush)
+            last, flushed = now, now if flush else flushed
+
+
+def dump_stacks_to(channel: Channel) -> None:
+    """For the two cases that the pulse cannot report: a fault signal, and native code that keeps the GIL."""
+    faulthandler.enable(channel.fd, all_threads=False)
+    if hasattr(faulthandler, "register"):
+        faulthandler.register(signal.SIGURG, channel.fd, all_threads=False)  # ignored by default, so safe to send
+
+
+def stop_dumping_stacks() -> None:
+    faulthandler.disable()
+    if hasattr(faulthandler, "unregister"):
+        faulthandler.unregister(signal.SIGURG)
+
+
+class StallWatch:
+    """Reports where a thread is when it has stopped making progress, or when the supervisor asks."""
+
+    def __init__(self) -> None:
+        self._progress: Any = None
+        self._since = self._next_report = time.monotonic()
+        self._cpu = time.process_time() - time.thread_time()
+        self._requests = 0
+        self._reported = False
+
+    def check(self, channel: Channel, thread: int, progress: Any, reporter: Reporter | None) -> None:
+        """`progress` changes whenever the thread gets on, and is None while it has nothing to do."""
+        now, requests = time.monotonic(), channel.page.slots[page.STACK_REQUESTS]
+        if progress is None or progress != self._progress:
+            self._progress, self._since, self._next_report = progress, now, now + STALL_SECONDS
+            self._cpu = time.process_time() - time.thread_time()
+            if self._reported and not requests:
+                self._reported = False
+                channel.send("stall", stall=None)
+        if now < self._next_report and requests == self._requests:
+            return
+        seconds = now - self._since
+        self._requests, self._reported = requests, True
+        self._next_report = now + max(STALL_SECONDS / 2, min(seconds / 4, 5))
+        stall = _describe(thread, reporter)
+        stall.seconds, stall.phase = round(seconds, 2), channel.page.phase
+        stall.busy = time.process_time() - time.thread_time() - self._cpu > 0.1 * seconds
+        if reporter and (checks := reporter.checks) and stall.phase == "fetch" and channel.page.index is not None:
+            stall.sample = checks.locate(channel.page.index)
+        channel.send("stall", stall=stall, request=requests)
+
+
+def _describe(thread: int, reporter: Reporter | None) -> Stall:
+    stack = frames.live_stack(sys._current_frames().get(thread))
+    stall = Stall(frames=frames.describe_stack(stack))
+    checks = reporter.checks if reporter else None
+    walk = checks.walk() if checks else Walk(frames.named_by(stack))
+    stall.touched = postmortem.touched(walk, stack, [frame.source for frame in stall.frames])
+    stall.holdings = [
+        holding for holding in holdings.survey(walk) if holding.path in stall.touched or holding.kind == "lost-threads"
+    ]
+    others = [
+        each
+        for each in threading.enumerate()
+        if each.ident != thread and each.name not in (NAME, "QueueFeederThread") and type(each).__name__ != "TMonitor"
+    ]
+    if thread == threading.main_thread().ident and not others:
+        stall.lone_futex = system.waits_on_private_futex(os.getpid())
+    if reporter and checks:
+        reporter.survey(walk)
+    return stall

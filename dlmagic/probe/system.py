@@ -1,0 +1,128 @@
+"""What the operating system tells a process about itself. Linux has cheaper and richer sources than psutil."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import errno
+import mmap
+import os
+import platform
+import sys
+import threading
+
+import psutil
+
+# DLMAGIC_PORTABLE=1 switches the Linux-only sources off, to try on Linux what other systems get.
+HAS_PROC = sys.platform == "linux" and os.path.isdir("/proc/self/fd") and not os.environ.get("DLMAGIC_PORTABLE")
+_KCMP = {"x86_64": 312, "aarch64": 272}.get(platform.machine())
+_NANOSECOND = 1e-9
+
+
+def read(path: str) -> str:
+    """Empty where the file is absent, or no descriptor is left to read it with."""
+    try:
+        fd = os.open(path, os.O_RDONLY)
+    except OSError:
+        return ""
+    try:
+        return b"".join(iter(lambda: os.read(fd, 1 << 16), b"")).decode(errors="replace")
+    except OSError:
+        return ""
+    finally:
+        os.close(fd)
+
+
+def descriptor_limit() -> int | None:
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return soft if 0 < soft < 2**40 else None
+
+
+def open_descriptors() -> list[int]:
+    """May include numbers that are closed by the time they are used."""
+    try:
+        return sorted(map(int, os.listdir("/proc/self/fd" if HAS_PROC else "/dev/fd")))
+    except OSError as error:
+        return list(range(descriptor_limit() or 0 if error.errno == errno.EMFILE else 256))
+
+
+def count_descriptors() -> int:
+    if sys.platform == "win32":
+        return int(psutil.Process().num_handles())
+    return (HAS_PROC and os.stat("/proc/self/fd").st_size) or len(open_descriptors())  # a size since Linux 6.2
+
+
+def same_open_file(pid: int, fd: int) -> bool | None:
+    """Whether our `fd` and that process's share one open file. None where kcmp(2) is absent or denied."""
+    if not HAS_PROC or _KCMP is None:
+        return None
+    arguments = map(ctypes.c_long, (_KCMP, os.getpid(), pid, 0, fd, fd))
+    result = _libc.syscall(*arguments)
+    return None if result < 0 else result == 0
+
+
+_libc = ctypes.CDLL(None) if HAS_PROC else ctypes.pythonapi
+
+
+def anonymous_memory() -> int | None:
+    if not HAS_PROC:
+        with contextlib.suppress(psutil.Error, OSError):
+            return int(psutil.Process().memory_info().rss)
+        return None
+    pages = read("/proc/self/statm").split()
+    return (int(pages[1]) - int(pages[2])) * mmap.PAGESIZE if pages else None
+
+
+def rollup(field: str, pid: int | str = "self") -> int | None:
+    """Bytes of one line of smaps_rollup. It costs about 20 ms a gigabyte."""
+    for line in read(f"/proc/{pid}/smaps_rollup").splitlines() if HAS_PROC else ():
+        if line.startswith(f"{field}:"):
+            return int(line.split()[1]) << 10
+    return None
+
+
+def faulted_bytes() -> int:
+    """An upper bound on what this process has copied on write."""
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt * mmap.PAGESIZE
+
+
+def _scheduler_seconds(task: int) -> tuple[float, float]:
+    numbers = read(f"/proc/self/task/{task}/schedstat").split() or ["0", "0"]
+    return int(numbers[0]) * _NANOSECOND, int(numbers[1]) * _NANOSECOND
+
+
+def native_threads() -> list[int]:
+    """Threads that Python does not know of: those of OpenMP, BLAS and the like."""
+    with contextlib.suppress(OSError):
+        tasks = map(int, os.listdir("/proc/self/task")) if HAS_PROC else ()
+        return sorted(set(tasks) - {thread.native_id for thread in threading.enumerate()})
+    return []
+
+
+def contention(task: int) -> tuple[float, float]:
+    """Processor seconds of the native threads, and seconds that `task` was ready to run without a core."""
+    return sum(_scheduler_seconds(thread)[0] for thread in native_threads()), _scheduler_seconds(task)[1]
+
+
+def waits_on_private_futex(task: int) -> bool:
+    """Whether the thread sleeps, with no time limit, on a lock that only a thread of this process can release."""
+    call = read(f"/proc/self/task/{task}/syscall").split() if HAS_PROC else []
+    futex = {"x86_64": "202", "aarch64": "98"}.get(platform.machine())
+    return len(call) > 4 and call[0] == futex and bool(int(call[2], 16) & 128) and not int(call[4], 16)
+
+
+def mapped_files(pid: int) -> dict[str, int]:
+    """For each mapped file other than a library, the end of the furthest mapping in it."""
+    ends: dict[str, int] = {}
+    for line in read(f"/proc/{pid}/maps").splitlines() if HAS_PROC else ():
+        parts = line.split(maxsplit=5)
+        if len(parts) == 6 and parts[5].startswith("/") and ".so" not in os.path.basename(parts[5]):
+            start, end = (int(address, 16) for address in parts[0].split("-"))
+            ends[parts[5]] = max(ends.get(parts[5], 0), int(parts[2], 16) + end - start)
+    return ends

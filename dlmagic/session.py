@@ -1,0 +1,69 @@
+"""Joins a launch, the rules and a view into one run, and remembers the last."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from dlmagic.diagnose import diagnose
+from dlmagic.launch.cell import Cell
+from dlmagic.launch.frontend import Frontend
+from dlmagic.launch.members import Raised
+from dlmagic.launch.outcome import Outcome, run_cell
+from dlmagic.record.model import Run
+from dlmagic.record.options import Options
+from dlmagic.view.presenter import presenter_for
+
+
+@dataclass
+class Memory:
+    """The last run, with what its record leaves out. The exception is not kept: it may hold workers alive."""
+
+    run: Run
+    cell: Cell | None = None
+    options: Options | None = None
+    raised: Raised | None = None
+
+
+last: Memory | None = None
+
+
+def last_run() -> Run | None:
+    """The record of the most recent run in this process, or None if there has been none."""
+    return last.run if last else None
+
+
+def remember(memory: Memory) -> None:
+    global last
+    last = memory
+
+
+class Shown(Frontend):
+    """Diagnoses a run as it goes, and shows it."""
+
+    def __init__(self, shell: Any, quiet: bool) -> None:
+        super().__init__(shell)
+        self._presenter = presenter_for(shell, quiet)
+
+    def update(self, run: Run) -> None:
+        run.findings = diagnose(run)
+        self._presenter.update(run)
+
+    def finish(self, run: Run, raising: bool) -> None:
+        self._presenter.finish(run, raising)
+
+
+def run_and_diagnose(shell: Any, cell: Cell, options: Options, frontend: Frontend) -> Outcome:
+    outcome = run_cell(shell, cell, options, frontend)
+    outcome.run.findings = diagnose(outcome.run)
+    return outcome
+
+
+def run_and_show(shell: Any, cell: Cell, options: Options) -> BaseException | None:
+    """Returns the exception that the kernel should raise."""
+    shown = Shown(shell, options.quiet)
+    outcome = run_and_diagnose(shell, cell, options, shown)
+    remember(Memory(outcome.run, cell, options, outcome.raised))
+    exception = outcome.exception if not options.no_raise or outcome.run.status == "interrupted" else None
+    shown.finish(outcome.run, raising=exception is not None)
+    return exception

@@ -1,0 +1,169 @@
+"""A real Jupyter kernel, driven as a notebook drives it."""
+
+import ast
+import contextlib
+import json
+import os
+import queue
+import re
+import sys
+import tempfile
+import textwrap
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+from jupyter_client.manager import KernelManager
+
+ANSI = re.compile(r"\x1b\[[0-9;]*m")
+
+
+@dataclass
+class Result:
+    """What one cell did, as the notebook saw it."""
+
+    request: str
+    status: str = "running"
+    messages: list = field(default_factory=list)
+
+    def of_type(self, *kinds):
+        return [message["content"] for message in self.messages if message["msg_type"] in kinds]
+
+    def _stream(self, *names):
+        return "".join(content["text"] for content in self.of_type("stream") if content["name"] in names)
+
+    @property
+    def stdout(self):
+        return self._stream("stdout")
+
+    @property
+    def stderr(self):
+        return self._stream("stderr")
+
+    @property
+    def text(self):
+        return self._stream("stdout", "stderr")
+
+    @property
+    def displays(self):
+        return [content["data"] for content in self.of_type("display_data", "update_display_data", "execute_result")]
+
+    @property
+    def report(self):
+        """The last plain text that came with HTML."""
+        return next((data["text/plain"] for data in reversed(self.displays) if data.get("text/html")), "")
+
+    @property
+    def errors(self):
+        return self.of_type("error")
+
+    @property
+    def error(self):
+        return "".join(f"{error['ename']}: {error['evalue']}" for error in self.errors)
+
+    @property
+    def traceback(self):
+        return ANSI.sub("", "\n".join(line for error in self.errors for line in error["traceback"]))
+
+
+class Notebook:
+    def __init__(self, folder, python=sys.executable, **environment):
+        self.folder = Path(folder)
+        self._sockets = tempfile.TemporaryDirectory(prefix="k")  # a socket's path must be short
+        local = {} if sys.platform == "win32" else {"transport": "ipc", "ip": os.path.join(self._sockets.name, "k")}
+        self.manager = KernelManager(**local)
+        self.manager.kernel_spec.argv = [python, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+        # ipykernel forwards descriptor 2 only when it does not think that it is under pytest.
+        inherited = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
+        self._terminal = Path(self._sockets.name, "terminal.log")
+        with self._terminal.open("wb") as log:
+            self.manager.start_kernel(cwd=str(folder), stdout=log, stderr=log, env={**inherited, **environment})
+        self.client = self.manager.blocking_client()
+        self.client.start_channels()
+        self.client.wait_for_ready(timeout=120)
+        self.process = psutil.Process(self.value("__import__('os').getpid()"))
+
+    def start(self, code, **expressions):
+        code = textwrap.dedent(code).strip("\n")
+        return Result(self.client.execute(code, user_expressions=expressions, stop_on_error=False))
+
+    def wait(self, result, until=lambda result: False, limit=120):
+        """Collect output until the cell ends or `until(result)` holds."""
+        deadline = time.monotonic() + limit
+        while result.status == "running" and not until(result):
+            assert time.monotonic() < deadline, f"the cell hangs; so far it printed:\n{result.text[-2000:]}"
+            try:
+                message = self.client.get_iopub_msg(timeout=0.1)
+            except queue.Empty:
+                assert self.manager.is_alive(), f"the kernel died:\n{self.terminal[-2000:]}"
+                continue
+            mine = message["parent_header"].get("msg_id") == result.request
+            if mine and message["content"].get("execution_state") == "idle":
+                result.reply = self._reply_to(result.request)
+                result.status = result.reply["status"]
+            elif message["msg_type"] not in ("status", "execute_input"):
+                result.messages.append(message)
+        return result
+
+    def _reply_to(self, request):
+        while (message := self.client.get_shell_msg(timeout=30))["parent_header"].get("msg_id") != request:
+            pass
+        return message["content"]
+
+    def run(self, code, limit=120):
+        return self.wait(self.start(code), limit=limit)
+
+    def ok(self, code, limit=120):
+        result = self.run(code, limit)
+        assert result.status == "ok", result.traceback + result.text[-2000:]
+        return result
+
+    def value(self, expression):
+        """The JSON value of an expression in the kernel."""
+        reply = self.wait(self.start("", value=f"__import__('json').dumps({expression})")).reply
+        value = reply["user_expressions"]["value"]
+        assert value["status"] == "ok", f"{value['ename']}: {value['evalue']}"
+        return json.loads(ast.literal_eval(value["data"]["text/plain"]))
+
+    def record(self):
+        """The last run. A bug in the probe or a rule, which users see as a note, fails the test."""
+        record = self.value("__import__('dlmagic').last_run().to_dict()")
+        bugs = [finding["detail"] for finding in record["findings"] if finding["code"] == "internal-error"]
+        assert not bugs, bugs[0]
+        return record
+
+    def problems(self):
+        return [finding for finding in self.record()["findings"] if finding["severity"] != "info"]
+
+    def interrupt(self):
+        self.manager.interrupt_kernel()
+
+    @property
+    def terminal(self):
+        return self._terminal.read_text(errors="replace")
+
+    def close(self):
+        descendants = []
+        with contextlib.suppress(psutil.Error):
+            descendants = self.process.children(recursive=True)
+        self.client.stop_channels()
+        self.manager.shutdown_kernel(now=True)
+        for process in descendants:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        self._sockets.cleanup()
+
+
+def survivors(processes, seconds):
+    """Those of the processes that are still running after at most that long."""
+    deadline = time.monotonic() + seconds
+
+    def running(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        return False
+
+    while (left := list(filter(running, processes))) and time.monotonic() < deadline:
+        psutil.wait_procs(left, timeout=0.05)
+    return left
