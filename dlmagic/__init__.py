@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from dlmagic.errors import LaunchError, RunCrashed, RunError, RunTimeout
+from dlmagic.errors import FindingsError, LaunchError, RunCrashed, RunError, RunTimeout
 
 if TYPE_CHECKING:
     from dlmagic.magics import load_ipython_extension, unload_ipython_extension
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "FindingsError",
     "LaunchError",
     "RecordError",
     "Run",

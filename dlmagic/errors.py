@@ -1,4 +1,4 @@
-"""The errors that dlmagic raises for a run that has no exception of its own."""
+"""The errors that dlmagic itself raises."""
 
 
 class RunError(RuntimeError):
@@ -15,3 +15,7 @@ class RunTimeout(RunError):
 
 class LaunchError(RunError):
     """The cell cannot be run in the way that was asked."""
+
+
+class FindingsError(AssertionError):
+    """Raised by `Run.raise_on_findings`."""

@@ -67,7 +67,7 @@ def offer(
     found, name = _loader_call(loader), loader.source.loader
     if found and not any(keyword.arg is None for keyword in found[1].keywords):
         old, call = found
-        keywords = {keyword.arg: ast.unparse(keyword.value) for keyword in call.keywords}
+        keywords = {str(keyword.arg): ast.unparse(keyword.value) for keyword in call.keywords}
         positional = [ast.unparse(argument) for argument in call.args]
         if dataset and positional:
             positional[0] = dataset(positional[0])

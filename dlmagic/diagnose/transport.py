@@ -111,7 +111,9 @@ def unpicklable_batch(run: Run, loader: Loader) -> Iterator[Finding]:
         return
     culprit, collate = incident.failure.culprit, loader.source.collate_fn
     maker = collate or loader.source.fetch
-    finding = Finding("unpicklable-batch", "error", where=(culprit and culprit.where) or (maker and maker.where))
+    finding = Finding(
+        "unpicklable-batch", "error", where=(culprit and culprit.where) or (maker.where if maker else None)
+    )
     finding.evidence = incident.evidence(path=culprit.path if culprit else None)
     if rebuilding:
         finding.title = "A batch from a worker could not be unpickled in the loop's process."

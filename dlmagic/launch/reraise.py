@@ -61,7 +61,7 @@ def _find_class(error: Error, qualname: str) -> type[BaseException] | None:
         for name in qualname.split("."):
             found = getattr(found, name)
         if issubclass(found, BaseException):
-            return found  # type: ignore[no-any-return]
+            return found
     return None
 
 

@@ -18,7 +18,7 @@ def parse(magic: Any, line: str) -> argparse.Namespace:
     """Words keep their quotes, since most are Python. A bad flag raises UsageError."""
     words = _WORD.findall(line)
     comment = next((n for n, word in enumerate(words) if word.startswith("#")), len(words))
-    return magic.parser.parse_intermixed_args(words[:comment])  # type: ignore[no-any-return]
+    return magic.parser.parse_intermixed_args(words[:comment])
 
 
 def unquote(words: list[str]) -> str:

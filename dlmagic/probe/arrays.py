@@ -13,12 +13,14 @@ from typing import Any
 
 import numpy as np
 
+from dlmagic.probe.caching import per_class
+
 _NUMPY_NAMES = {"bfloat16": "uint16"}  # viewed as its bits
 _PLAIN = contextlib.nullcontext()
 _MEMORY = ctypes.c_char * (sys.maxsize >> 8)  # one type for every size: ctypes keeps each array type that it makes
 
 
-@functools.lru_cache(2048)
+@per_class
 def _family(cls: type) -> str:
     if np.ndarray in cls.__mro__:
         return "numpy"

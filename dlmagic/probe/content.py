@@ -61,7 +61,7 @@ class ContentChecks:
         if not bad and not unseen:
             return
         clean = {path for path, part in parts if path not in bad and arrays.is_array(part) and not unseen}
-        found = []
+        found: list[NonFinite] = []
         for position, sample in enumerate(samples):
             for path, part in layout.flatten(sample):
                 if path not in clean and (kind := arrays.non_finite(part)):

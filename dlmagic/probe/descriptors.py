@@ -40,10 +40,14 @@ jupyter_descriptors: set[tuple[int, int]] = set()
 
 def remember_jupyter_descriptors() -> None:
     jupyter_descriptors.clear()
+    server_logs = set()
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, AttributeError, TypeError):
+            server_logs.add(os.fstat(stream._original_stdstream_copy).st_ino)  # type: ignore[union-attr]
     for fd in system.open_descriptors() if "ipykernel" in sys.modules else ():
         with contextlib.suppress(OSError):
             status = os.fstat(fd)
-            if not stat.S_ISREG(status.st_mode):
+            if not stat.S_ISREG(status.st_mode) or status.st_ino in server_logs:
                 jupyter_descriptors.add((fd, status.st_ino))
 
 
@@ -51,7 +55,7 @@ def descriptor_of(value: Any) -> int | None:
     """The descriptor that this very object, not a wrapper of it, holds."""
     bases = type(value).__mro__
     if io.FileIO in bases:
-        return None if io.FileIO.closed.__get__(value) else io.FileIO.fileno(value)  # type: ignore[attr-defined]
+        return None if io.FileIO.closed.__get__(value) else io.FileIO.fileno(value)
     if _socket.socket in bases:
         fd = _socket.socket.fileno(value)
         return fd if fd >= 0 else None

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import threading
 from collections.abc import Iterator
 from types import FunctionType
 from typing import Any
 
 from dlmagic.probe import arrays, code, descriptors, objects
+from dlmagic.probe.caching import per_class
 from dlmagic.probe.walk import Node, Walk
 from dlmagic.record.state import Holding
 
@@ -25,7 +25,7 @@ def running_threads() -> list[int]:
     return [id(thread) for thread in threading.enumerate() if thread is not threading.current_thread()]
 
 
-@functools.lru_cache(2048)
+@per_class
 def is_native_handle(cls: type) -> bool:
     """A type from an extension module that is opened, used and closed, like a database connection."""
     if code.module_of(cls).partition(".")[0] in ("_io", "io", "builtins", "socket", "_socket", "mmap"):
@@ -43,7 +43,7 @@ def _is_held(value: Any) -> bool:
     if type(value) in (threading.Semaphore, threading.BoundedSemaphore):
         return bool(value._value == 0)
     if type(value) is threading.Condition:
-        value = value._lock
+        value = vars(value)["_lock"]
     return type(value) in _LOCKS and repr(value).startswith("<locked")
 
 

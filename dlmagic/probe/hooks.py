@@ -333,7 +333,7 @@ def _reporter_for(dataset: Any, caller: Any) -> tuple[Reporter | None, int, Iter
     if worker.current and worker.current.pid == os.getpid() and in_worker_loop:
         epoch = worker.current.next_epoch()
         return worker.current.reporter, epoch, None
-    iterator = _in_threads.get(id(dataset), lambda: None)() if in_worker_loop else _building()
+    iterator: Any = _in_threads.get(id(dataset), lambda: None)() if in_worker_loop else _building()
     watch = _watch_of(iterator)
     if not watch or iterator._dataset is not dataset:
         return None, 0, None

@@ -126,14 +126,19 @@ class IteratorWatch:
         if loader.batches % loader.retention.stride == 0:
             loader.retention.track(loader.batches, batch)
         if self._positions:
-            moved = [fd for fd, before in self._positions.items() if descriptors.position(fd) != before]
-            self._positions = {}
-            self.probe.moved_while_waiting(moved)
+            self._compare_positions()
         if epoch.batches >= self._next_drift_check:
             self._next_drift_check *= 2
             if loader.budget.allows(reserve=0.5):
                 self._check_drift(iterator, mid_epoch=True)
         self.probe.count_batch(now)
+
+    def _compare_positions(self) -> None:
+        """Between iter() and the first batch, the loop's own code has not run."""
+        moved = [fd for fd, before in self._positions.items() if descriptors.position(fd) != before]
+        self._positions = {}
+        if moved:
+            self.probe.channel.send("moved", fds=moved)
 
     def _check_drift(self, iterator: Any, mid_epoch: bool) -> None:
         if self._drift and (self.epoch.number <= 8 or self.loader.budget.allows()):
@@ -143,6 +148,7 @@ class IteratorWatch:
 
     def _on_error(self, iterator: Any, error: BaseException) -> None:
         self._left_at = 0.0
+        self._compare_positions()
         tag = _tag_of(error)
         if tag:
             self.probe.channel.send("delivered", pid=tag[0], serial=tag[1])

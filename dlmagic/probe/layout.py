@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import zlib
 from pathlib import PurePath
 from typing import Any
 
 from dlmagic.probe import arrays, code, objects
+from dlmagic.probe.caching import per_class
 from dlmagic.record.samples import MAX_FIELDS, Variant
 
 Parts = list[tuple[str, Any]]
@@ -15,7 +15,7 @@ _MAX_DEPTH = 5
 _POSITIONAL = 12  # a longer list is data, not a record
 
 
-@functools.lru_cache(2048)
+@per_class
 def role(cls: type) -> str:
     """One of "array", "scalar", "mapping", "sequence", "record" (an object with fields) and "opaque"."""
     if arrays.is_array_type(cls):

@@ -126,10 +126,6 @@ class LoopProbe:
         self.channel.send("process", fds=listed, fd_counts=counts, fd_limit=system.descriptor_limit())
         return listed
 
-    def moved_while_waiting(self, moved: list[int]) -> None:
-        if moved:
-            self.channel.send("moved", fds=moved)
-
     def add_worker(self, loader: int, crew: int, number: int, process: Any, watched: bool = True) -> None:
         self.channel.send("started", loader=loader, crew=crew, worker=number, pid=process.pid, watched=watched)
         if hasattr(process, "_popen"):

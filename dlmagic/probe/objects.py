@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import itertools
 import sys
@@ -12,6 +11,7 @@ from types import FrameType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
 from dlmagic.probe import arrays, code
+from dlmagic.probe.caching import per_class
 from dlmagic.record import secrets
 
 SCALARS = frozenset({bool, int, float, complex, str, bytes, type(None)})
@@ -23,13 +23,13 @@ def is_a(value: Any, module: str, name: str) -> bool:
     return getattr(sys.modules.get(module), name, None) in type(value).__mro__
 
 
-@functools.lru_cache(2048)
+@per_class
 def container_base(cls: type) -> Any:
     """The builtin container that `cls` is or extends. Its methods are safe to call where an override is not."""
     return next((base for base in _CONTAINERS if base in cls.__mro__), None)
 
 
-@functools.lru_cache(2048)
+@per_class
 def _storage(cls: type) -> tuple[Any, list[tuple[str, Any]]]:
     holders = (vars(base).get("__dict__") for base in cls.__mro__)
     holder = next((h for h in holders if type(h) in (GetSetDescriptorType, MemberDescriptorType)), None)
@@ -100,7 +100,7 @@ def brief(value: Any, name: str = "", depth: int = 2) -> str:
     return f"<{cls.__name__}>"
 
 
-def _brief_container(value: Any, base: type, depth: int) -> str:
+def _brief_container(value: Any, base: Any, depth: int) -> str:
     count = size(value)
     if not depth and count:
         return f"<{type(value).__name__} of {count:,}>"

@@ -18,7 +18,8 @@ _ABSENT = object()
 
 def family(cls: type) -> list[Any]:
     """A class and all its subclasses."""
-    return [cls, *(descendant for child in type.__subclasses__(cls) for descendant in family(child))]
+    children: list[type] = type.__subclasses__(cls)
+    return [cls, *(descendant for child in children for descendant in family(child))]
 
 
 class Patches:

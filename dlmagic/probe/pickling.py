@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pickle
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any
 
 from dlmagic.probe import arrays, code, frames, objects
@@ -39,7 +39,7 @@ def _fails(value: Any) -> bool:
 
 
 def _parts(value: Any) -> list[tuple[str, Any]]:
-    if type(value) is type(_Nowhere().write):
+    if type(value) is MethodType:
         return [(".__self__", value.__self__)]
     if type(value) is FunctionType or type in type(value).__mro__ or _fails(type(value)):
         return []
@@ -64,4 +64,5 @@ def find_culprit(roots: dict[str, Any]) -> Culprit | None:
         return None
     if type(value) is FunctionType:
         return Culprit(path, "function", value.__qualname__, frames.place_of(value.__code__))
-    return Culprit(path, type(value).__name__, (value if type in type(value).__mro__ else type(value)).__qualname__)
+    cls: Any = value if type in type(value).__mro__ else type(value)
+    return Culprit(path, type(value).__name__, cls.__qualname__)

@@ -63,7 +63,7 @@ def pack(error: BaseException) -> dict[str, Any]:
             return all(type(item) is not tuple and plain(item) for item in value)
         return value is None or type(value) in (bool, int, float) or (type(value) is str and len(value) < _MAX_TEXT)
 
-    reduced: Any = (OSError if isinstance(error, OSError) else BaseException).__reduce__(error)  # type: ignore[arg-type]
+    reduced: Any = (OSError if isinstance(error, OSError) else BaseException).__reduce__(error)
     return {
         "qualname": type(error).__qualname__,
         "message": frames.message_of(error)[:_MAX_TEXT],

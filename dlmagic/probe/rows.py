@@ -28,7 +28,7 @@ def _read(table: Any, index: int) -> _Row | None:
     parts = [part for _, part in layout.flatten(row)]
     if sum(arrays.nbytes(part) for part in parts if arrays.is_array(part)) > _MAX_ROW_BYTES:
         return None
-    array = arrays.view(row) if arrays.is_array(row) else row if arrays.is_numpy_scalar(row) else None
+    array: Any = arrays.view(row) if arrays.is_array(row) else row if arrays.is_numpy_scalar(row) else None
     numeric = array is not None and array.dtype.kind in "biuf"
     blank = row is None or (type(row) in (int, float, bool) and not row) or bool(numeric and not array.any())
     shown = objects.brief(array.reshape(-1)[:3].tolist() if numeric else row, depth=2)

@@ -11,6 +11,7 @@ from types import BuiltinFunctionType, CodeType, FunctionType, GeneratorType, Me
 from typing import Any
 
 from dlmagic.probe import arrays, code, objects
+from dlmagic.probe.caching import per_class
 
 ROOTS = ("dataset", "collate_fn", "worker_init_fn")
 NODE_LIMIT = 2000
@@ -202,17 +203,19 @@ def _is_dataset(value: Any) -> bool:
     return objects.is_a(value, "torch.utils.data", "Dataset")
 
 
-@functools.lru_cache(2048)
+@per_class
 def _is_opaque(cls: type) -> bool:
     if cls.__name__ in ("ReferenceType", "ProxyType", "CallableProxyType", "frame", "traceback", "code"):
         return True
     homes = [f"{code.module_of(base)}." for base in cls.__mro__]
     if any(home.startswith("torch.utils.data.dataloader.") for home in homes) and cls.__name__.endswith("Iter"):
         return True
+    if homes[0].startswith(("numpy.", "pandas.", "pyarrow.")) and code.lookup(cls, "close"):
+        return False  # a reader, such as NpzFile
     return arrays.is_array_type(cls) or (homes[0].startswith(_OPAQUE) and not code.is_user_class(cls))
 
 
-@functools.lru_cache(1024)
+@per_class
 def _methods(cls: type) -> list[tuple[str, FunctionType]]:
     return [(name, function) for name, item in vars(cls).items() for function in code.functions_of(item)]
 

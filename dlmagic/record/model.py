@@ -7,6 +7,7 @@ import traceback
 from dataclasses import dataclass, field
 from typing import Any
 
+from dlmagic.errors import FindingsError
 from dlmagic.record import codec, storage
 from dlmagic.record.faults import Error, Failure, Frame, Stall
 from dlmagic.record.samples import Content, Origin
@@ -204,6 +205,12 @@ class Run:
     def problems(self) -> list[Finding]:
         """The findings that need action, root cause first."""
         return [finding for finding in self.findings if finding.severity != "info"]
+
+    def raise_on_findings(self) -> None:
+        """For test suites: raise FindingsError if the run has an error or a warning."""
+        if self.problems:
+            parts = (f"{f.severity} {f.code}: {f.title}\n{f.detail}\nFix: {f.fix}" for f in self.problems)
+            raise FindingsError("\n\n".join(parts))
 
     def __repr__(self) -> str:
         codes = ", ".join(finding.code for finding in self.problems) or "no findings"

@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# For development only; users keep the torch that they have.
+TORCH := torch==2.13.0
+
+.PHONY: test lint demo lab test-libraries test-unseen
+
+$(VENV)/ready: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q $(TORCH)
+	$(BIN)/python -m pip install -q -e ".[dev]"
+	touch $@
+
+test: lint
+	$(BIN)/pytest -q -rs -n 2 --dist loadgroup
+
+lint: $(VENV)/ready
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+demo: $(VENV)/ready
+	$(BIN)/python scripts/run_demo.py
+
+lab: $(VENV)/ready
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter lab demo.ipynb
+
+.venv-libraries/ready: pyproject.toml tests/casebook/requirements-libraries.txt
+	$(PYTHON) -m venv .venv-libraries
+	.venv-libraries/bin/python -m pip install -q $(TORCH)
+	.venv-libraries/bin/python -m pip install -q -r tests/casebook/requirements-libraries.txt -e . pytest hypothesis
+	touch $@
+
+test-libraries: .venv-libraries/ready
+	.venv-libraries/bin/pytest -q -m libraries tests/casebook
+
+test-unseen: $(VENV)/ready
+	$(BIN)/pytest -q -m unseen tests/casebook
+
+include $(wildcard make/*.mk)
