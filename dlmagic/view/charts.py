@@ -29,7 +29,7 @@ class Stretch(NamedTuple):
 def _picture(shapes: Iterable[str], label: str, height: int, width: int | None = None) -> Picture:
     svg = (
         f"<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {width or _WIDTH} {height}' "
-        f"preserveAspectRatio='none' fill='none'>{''.join(shapes)}</svg>"
+        f"preserveAspectRatio='none' fill='none' aria-hidden='true'>{''.join(shapes)}</svg>"
     )
     return Picture(svg, label, height, width)
 
@@ -63,8 +63,8 @@ def lane(
     """Start-up is a thin line, activity a block and a stall a dashed block, so none depends on colour."""
 
     def steps(stretches: Iterable[Stretch]) -> str:
-        ends = ([_WIDTH * share(t - window.start, window.end - window.start) for t in s[:2]] for s in stretches)
-        return "".join(f"M{min(left, _WIDTH - 2):.0f} 7h{max(right - left, 2):.0f}" for left, right in ends)
+        ends = ([round(_WIDTH * share(t - window.start, window.end - window.start)) for t in s[:2]] for s in stretches)
+        return "".join(f"M{min(left, _WIDTH - 2)} 7h{max(right - left, 2)}" for left, right in ends)
 
     shapes = [_path(f"M0 7h{_WIDTH}", GREY, 12, " opacity='.13'"), _path(steps(starting), GREY, 4)]
     for shade in range(1, _SHADES + 1):

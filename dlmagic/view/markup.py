@@ -22,6 +22,15 @@ def _shown(value: Any) -> Any:
     return clean(value) if type(value) is str else value
 
 
+def _lines(text: str) -> Markup:
+    return Markup("<br>").join(clean(text).split("\n"))
+
+
+def _inline_code(escaped: Markup) -> Markup:
+    """Findings quote code between backticks."""
+    return Markup(re.sub(r"`([^`<]+)`", r"<code>\1</code>", str(escaped)))
+
+
 def _picture(picture: Picture, live: bool) -> Markup:
     """An untrusted notebook drops inline SVG and keeps images; an image that is replaced live would flicker."""
     box = f"width:{f'{picture.width}px' if picture.width else '100%'};height:{picture.height}px"
@@ -38,7 +47,8 @@ def _macros(template: str, live: bool) -> Any:
     environment = jinja2.Environment(
         autoescape=True, finalize=_shown, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
-    environment.filters.update(clip=clip, picture=functools.partial(_picture, live=live))
+    environment.filters.update(clip=clip, lines=_lines, inline_code=_inline_code)
+    environment.filters["picture"] = functools.partial(_picture, live=live)
     return environment.from_string(_source(f"{template}.html"), globals={"live": live}).module
 
 

@@ -66,6 +66,7 @@ class Fold:
     title: str
     body: Node
     open: bool = False
+    ticking: bool = False  # its title may change during a run
 
     def __bool__(self) -> bool:
         return bool(self.body)

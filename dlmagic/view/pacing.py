@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-CORE_SHARE = 0.008
+CORE_SHARE = 0.005
 _MOST_SAVED = 1.0  # seconds' worth of that share
-_MOST_OWED = 3.0  # so that one costly refresh cannot freeze the panel
+_MOST_OWED = 5.0  # so that one costly refresh cannot freeze the panel
 
 
 @dataclass

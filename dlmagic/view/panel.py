@@ -30,9 +30,9 @@ class LivePanel:
         self._run, self._workshop = run, workshop
         self._news = _news(run)
         self._chores: list[Chore] = []
-        above = [self._follow(section, 0.35 if section is progress.node else 0.9, True) for section in _ABOVE_TABS]
+        above = [self._follow(section, 0.5 if section is progress.node else 0.9, True) for section in _ABOVE_TABS]
         panes = [
-            self._follow(functools.partial(_live_pane, view), 0.55 if view is WORKERS else 1.9, view is WORKERS)
+            self._follow(functools.partial(_live_pane, view), 0.9 if view is WORKERS else 1.9, view is WORKERS)
             for view in VIEWS
         ]
         self.widget = _assemble(workshop, above, panes, self._follow(notes.node, 1.9, True))

@@ -13,7 +13,7 @@ from typing import Any
 import ipywidgets
 
 from dlmagic.view import markup
-from dlmagic.view.nodes import Fold, Node, Piece, Stack, Table
+from dlmagic.view.nodes import Fold, Node, Piece, Stack, Table, aside
 
 
 class Workshop:
@@ -55,7 +55,9 @@ def _as_stack(node: Node) -> Stack | None:
         return node
     if isinstance(node, Fold):
         # The handle is an empty <details> that is set once; panel.css hides the body while it is closed.
-        handle = Piece("basics.fold", title=node.title, body="", open=node.open)
+        handle = Piece("basics.fold", title="" if node.ticking else node.title, body="", open=node.open)
+        if node.ticking:
+            return Stack({"handle": handle, "title": aside(node.title), "body": node.body}, "dlm-fold dlm-ticking")
         return Stack({"handle": handle, "body": node.body}, "dlm-fold")
     if isinstance(node, Table) and 0 < node.steady < len(node.columns):
         return Stack(

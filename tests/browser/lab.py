@@ -19,7 +19,7 @@ import psutil
 from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
 
 ROOT = Path(__file__).resolve().parents[2]
-PATIENCE = 90  # seconds; only a failure waits this long
+PATIENCE = 60  # seconds; only a failure waits this long
 _EXECUTED = re.compile(r"\[\d+\]")
 _SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
@@ -68,6 +68,9 @@ class Notebook:
         outputs = self.start(source)
         self.wait()
         return outputs
+
+    def interrupt(self) -> None:
+        self.page.evaluate("() => jupyterapp.shell.currentWidget.sessionContext.session.kernel.interrupt()")
 
     def save(self) -> nbformat.NotebookNode:
         self.page.evaluate("() => jupyterapp.shell.currentWidget.context.save()")

@@ -127,7 +127,11 @@ def failing(workers=4, loaders=1):
             "Open it in each worker.\n    def reopen(worker_id):\n"
             '        torch.utils.data.get_worker_info().dataset.store = np.load("features.npz")\n\n'
             "    DataLoader(dataset, ..., worker_init_fn=reopen)",
-            {"descriptor": 57, "workers": [0, 1, 2, 3], "symptoms": ["BadZipFile at sample 212"]},
+            {
+                "descriptor": 57,
+                "workers": [0, 1, 2, 3],
+                "symptoms": [{"code": "sample-error", "title": "BadZipFile at sample 212."}],
+            },
             where=user_frame(),
             loader=0,
         ),

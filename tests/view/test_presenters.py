@@ -109,6 +109,17 @@ def test_a_mirror_sets_only_what_changed_and_never_moves_a_widget():
     workshop.close()
 
 
+def test_a_note_whose_title_ticks_keeps_the_handle_that_holds_it_open():
+    workshop = Workshop()
+    mirror = Mirror(workshop)
+    [fold] = mirror.show(Stack({"note": Fold("Waited 1 s", paragraph("why"), ticking=True)})).children
+    handle = fold.children[0].value
+    mirror.show(Stack({"note": Fold("Waited 2 s", paragraph("why"), ticking=True)}))
+    assert fold.children[0].value == handle
+    assert on_screen(fold) == "Waited 2 s why"
+    workshop.close()
+
+
 @pytest.mark.parametrize("cost", [0.001, 0.02])
 def test_the_pacer_keeps_to_its_share_and_starves_no_chore(cost):
     clocks, done = types.SimpleNamespace(wall=0.0, processor=0.0), []

@@ -65,6 +65,12 @@ def test_a_finding_has_its_line_its_symptoms_and_its_fix(report):
     assert "Fix: Open it in each worker. def reopen(worker_id):" in shown
 
 
+def test_backticks_in_a_finding_mark_code():
+    run = records.failing()
+    run.findings[0].detail = "The line is `a < b`.\nSecond line."
+    assert "The line is <code>a &lt; b</code>.<br>Second line." in html.render(run)
+
+
 def test_a_fix_can_be_copied_as_code():
     code = html.render(records.failing()).split('class="dlm-copy"')[1].split(">", 1)[1].split("</pre>")[0]
     assert code.startswith("def reopen(worker_id):\n    torch.")
@@ -164,6 +170,20 @@ def test_a_stall_says_where_and_for_how_long(report):
     assert "Worker 3: blocked for 12 s while fetching sample 17" in report(run)
     assert "with self.lock:" in page(run).visible
     assert "Interrupting stops the run and keeps this report." in page(run).visible
+
+
+@pytest.mark.parametrize(("status", "shown"), [("interrupted", True), ("failed", False)])
+def test_a_moving_workers_stack_is_no_stall(status, shown):
+    run = records.healthy()
+    run.status, run.loaders[0].workers[0].stall = status, Stall(0.01, [records.user_frame()], "fetch")
+    assert ("Worker 0: seen here while fetching" in page(run).text) == shown
+    assert "blocked" not in page(run).text + text.render(run)
+
+
+def test_a_symptom_that_the_detail_names_is_not_repeated(report):
+    run = records.failing()
+    run.findings[0].detail += " That caused this: BadZipFile at sample 212."
+    assert report(run).count("BadZipFile at sample 212") == 1
 
 
 def test_a_crash_names_the_signal_and_the_line(report):

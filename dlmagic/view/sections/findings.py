@@ -13,6 +13,7 @@ from dlmagic.view.safe import clean, named_value, one_line
 from dlmagic.view.sections.verdict import severity_tone
 
 _MAX_EVIDENCE = 24
+_MAX_SYMPTOMS = 8
 _OPEN_FINDINGS = 4
 _SAID_ELSEWHERE = ("experiment", "symptoms")
 
@@ -41,8 +42,12 @@ def verification(finding: Finding) -> str:
 
 def symptoms(finding: Finding) -> str:
     found = finding.evidence.get("symptoms") or []
-    listed = [named_value("symptom", item) for item in (found if isinstance(found, list) else [found])[:8]]
-    return f"This also explains: {'; '.join(listed)}" if listed else ""
+    items = (found if isinstance(found, list) else [found])[:_MAX_SYMPTOMS]
+    titles = [item.get("title", item) if isinstance(item, dict) else item for item in items]
+    listed = "; ".join(
+        named_value("symptom", title).rstrip(".") for title in titles if str(title) not in finding.detail
+    )
+    return f"This also explains: {listed}." if listed else ""
 
 
 def evidence(finding: Finding) -> list[tuple[str, str]]:
@@ -64,7 +69,9 @@ def node(run: Run) -> Stack:
         # The verdict has just said the first one's title.
         card = _card(run, finding, title="" if position == 0 else finding.title)
         cards.items[f"{key} {position}" if key in cards.items else key] = (
-            card if position < _OPEN_FINDINGS else Fold(one_line(f"{finding.code}: {finding.title}"), card)
+            card
+            if position < _OPEN_FINDINGS
+            else Fold(one_line(f"{finding.code}: {finding.title}"), card, ticking=True)
         )
     return cards
 

@@ -41,9 +41,10 @@ def meaning(loader: Loader) -> str:
 
 def _handles(process: Process, peers: set[int | None]) -> str:
     shared = [fd for fd in process.fds if peers.intersection(fd.shared_with) - {process.pid}]
-    shared.sort(key=lambda fd: not fd.owner)
-    names = [f"{one_line(fd.owner or fd.target, 60)} (fd {fd.fd})" for fd in shared[:_HANDLES_LISTED]]
-    return ", ".join(names + [f"{len(shared) - len(names)} more"] * (len(shared) > len(names)))
+    names = [f"{one_line(fd.owner, 60)} (fd {fd.fd})" for fd in shared if fd.owner][:_HANDLES_LISTED]
+    if others := len(shared) - len(names):
+        names.append(f"{others} more" if names else f"{others}, none the dataset's")
+    return ", ".join(names)
 
 
 def _row(who: str, pid: int | None, dataset: Identity, origin: str, handles: str) -> list[Cell]:

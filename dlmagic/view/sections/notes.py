@@ -63,7 +63,7 @@ def remarks_node(run: Run) -> Stack:
         title = f"Note: {one_line(note.title, 600)} ({one_line(note.code)})"
         more = passages(f"{note.detail}\n{note.fix}")
         stack.items[str(position)] = (
-            Fold(title, Piece("findings.prose", passages=more, lead="")) if more else aside(title)
+            Fold(title, Piece("findings.prose", passages=more, lead=""), ticking=True) if more else aside(title)
         )
     return stack
 

@@ -13,10 +13,7 @@ from dlmagic.view.safe import one_line
 from dlmagic.view.sections.focus import in_trouble
 from dlmagic.view.sections.incidents import STALL_SECONDS
 
-_LEGEND = (
-    "Thin line: starting. Block: a worker fetching, or the loop waiting; paler when only part of the time. "
-    "Dashed: stalled."
-)
+_LEGEND = "Thin: starting. Block: fetching or waiting, paler if only part of the time. Dashed: stalled."
 
 
 def _stretches(spans: list[list[float]]) -> list[Stretch]:
@@ -43,7 +40,11 @@ def node(run: Run, loader: Loader) -> Stack:
             _ongoing(run, stall.seconds) if stall and stall.phase != "idle" and stall.seconds >= STALL_SECONDS else []
         )
         name = f"worker {worker.id}"
-        label = Cell(f"{name}, {one_line(worker.status)}", "bad") if in_trouble(worker) else Cell(name)
+        label = (
+            Cell(f"{name}, {one_line(worker.status)}", "warn" if stalled else "bad")
+            if in_trouble(worker)
+            else Cell(name)
+        )
         lanes.append((label, "fetching", _lane(worker.lane, [], stalled)))
     everything = [stretch for *_, kinds in lanes for kind in kinds for stretch in kind]
     if not everything:

@@ -93,8 +93,12 @@ def _listed(found: list[Incident], raising: bool) -> Stack:
 
 
 def worth_showing(run: Run, raising: bool) -> list[Incident]:
-    """When the kernel raises an error that no loader had a part in, its traceback says it all."""
-    return [i for i in incidents(run) if not (raising and i.ended_run and not i.workers and not i.phase)]
+    found = incidents(run)
+    if raising:  # of an error that no loader had a part in, the kernel's traceback says it all
+        found = [incident for incident in found if incident.workers or incident.phase or not incident.ended_run]
+    if run.status in ("ok", "failed"):  # where the other workers happened to be only distracts from the error
+        found = [incident for incident in found if not incident.is_glimpse]
+    return found
 
 
 def stalls_node(run: Run) -> Stack:

@@ -11,6 +11,8 @@ from dlmagic.view.sections import focus
 _TONES = {"fetching": "busy", "finished": "good", "stalled": "warn", "detached": "warn"}
 _TONES |= dict.fromkeys(("failed", "crashed", "killed", "exited"), "bad")
 _RECENT_RATES = 24
+_SETTINGS = {"num_workers", "batch_size", "shuffle", "drop_last", "persistent_workers", "prefetch_factor"}
+_SETTINGS |= {"pin_memory", "timeout", "start_method", "sampler"}
 _COLUMNS = [
     Column("Worker", "number"),
     Column("PID", "number"),
@@ -92,7 +94,9 @@ def tally(workers: list[Worker]) -> str:
 
 
 def settings(loader: Loader) -> str:
-    given = [(key, value) for key, value in loader.settings.items() if value or key == "num_workers"]
+    given = [
+        (key, value) for key, value in loader.settings.items() if key in _SETTINGS and (value or key == "num_workers")
+    ]
     listed = (f"{key}={value if value is True else named_value(key, value, 60)}" for key, value in given)
     return one_line(", ".join(listed), 400)
 

@@ -1,0 +1,204 @@
+"""The panel and the report in JupyterLab, on real runs. The tests share a server and a kernel."""
+
+import re
+
+import nbconvert
+import nbformat
+import pytest
+from playwright.sync_api import expect
+
+from tests.browser.lab import find_chromium, jupyterlab
+
+pytestmark = [
+    pytest.mark.skipif(not find_chromium(), reason="browser tests skipped: chromium is not on PATH"),
+    pytest.mark.xdist_group("browser"),
+]
+
+MARKUP = "<img src=x onerror=window.injected=1><i>$a$ and $b$</i>"
+PRELUDE = f"""
+%load_ext dlmagic
+import os, sys, time, torch
+from torch.utils.data import DataLoader
+from dlmagic.view.presenter import presenter_for
+from tests.view import records
+
+class Pictures:
+    def __init__(self, fault=None):
+        self.fault, self.labels = fault, open("labels.txt", "a")
+    def __len__(self):
+        return 100_000
+    def __getitem__(self, index):
+        time.sleep(0.01)
+        if index % 4 == 0:
+            print(f"\\x1b[31mreading\\x1b[0m 0%\\r\\x1b[8Cdone {{index}}", {MARKUP!r}, file=sys.stderr)
+        while self.fault == "hang" and index == 9:
+            time.sleep(0.05)
+        if self.fault == "raise" and index == 9:
+            caption = {MARKUP!r}
+            raise ValueError("unreadable " + caption)
+        return torch.rand(3, 16, 16), index
+
+def read_until_told(fault=None):
+    train = DataLoader(Pictures(fault), batch_size=4, num_workers=2)
+    for batch in train:
+        if os.path.exists("stop"):
+            break
+"""
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    with jupyterlab(tmp_path_factory.mktemp("lab"), find_chromium()) as lab:
+        yield lab
+
+
+@pytest.fixture(scope="module")
+def _open_notebook(lab):
+    notebook = lab.open("shared.ipynb")
+    expect(notebook.run(PRELUDE)).to_be_empty()
+    return notebook
+
+
+@pytest.fixture
+def tab(_open_notebook):
+    """The notebook, idle and with no output, in its browser tab."""
+    notebook = _open_notebook
+    notebook.path.with_name("stop").unlink(missing_ok=True)
+    notebook.command("notebook:clear-all-cell-outputs")
+    yield notebook
+    stop(notebook)
+    notebook.interrupt()
+    notebook.wait()
+    assert notebook.page.evaluate("window.injected") is None
+
+
+def stop(notebook):
+    notebook.path.with_name("stop").touch()
+
+
+def view(outputs, title):
+    outputs.get_by_role("tab", name=title).click()
+    return outputs.locator(".widget-tab-contents > :visible")
+
+
+def expect_change(locator):
+    expect(locator).not_to_have_text(locator.text_content())
+
+
+def expect_only_the_report(notebook, outputs, verdict):
+    notebook.wait()
+    expect(outputs.locator(".dlm-badge")).to_have_text([verdict])
+    expect(outputs.locator(".jupyter-widgets")).to_have_count(0)
+    expect(outputs).not_to_contain_text(re.compile("Error displaying widget|Loading widget"))
+
+
+@pytest.mark.parametrize("launch", ["auto", "kernel"])
+def test_the_panel_is_live_and_then_folds_to_a_report(tab, launch):
+    outputs = tab.start(f"%%dlrun --launch {launch}\nread_until_told()")
+    expect(outputs.locator(".dlm-badge")).to_have_text("Running")
+    expect(outputs.locator("td.dlm-status:visible")).to_have_text([re.compile("fetching|idle")] * 2)
+    expect_change(outputs.locator(".dlm-progress"))
+    stop(tab)
+    expect_only_the_report(tab, outputs, "Healthy")
+    assert outputs.locator(".dlm").bounding_box()["height"] < 260
+
+
+def test_each_view_works_while_the_kernel_is_busy(tab):
+    outputs = tab.start("%%dlrun\nread_until_told()")
+    expect(view(outputs, "Tracebacks")).to_contain_text("Nothing has raised")
+    expect(view(outputs, "Timeline").get_by_role("img")).to_have_count(3)
+    expect(view(outputs, "Identity")).to_contain_text(re.compile("Equal addresses.*worker 1.*Pictures.*copied by fork"))
+    expect(view(outputs, "Descriptors")).to_contain_text(re.compile("labels.txt.*dataset.labels.*workers 0-1"))
+    expect(view(outputs, "Descriptors").get_by_role("img", name="Descriptors over time")).to_be_visible()
+    expect(view(outputs, "Data")).to_contain_text("(4, 3, 16, 16)")
+    expect(view(outputs, "Data").locator("img").first).not_to_have_js_property("naturalWidth", 0)
+    output = view(outputs, "Output")
+    expect(output).to_contain_text(f"reading done 0 {MARKUP}")
+    expect(output.get_by_text("reading", exact=True).first).to_have_css("color", "rgb(229, 72, 77)")
+
+
+def test_updates_keep_what_the_reader_selected_closed_and_scrolled(tab):
+    outputs = tab.start("%%dlrun\nread_until_told()")
+    pane = view(outputs, "Workers")
+    expect(pane.locator("td.dlm-status")).to_have_text([re.compile("fetching|idle")] * 2)
+    outputs.locator(".dlm-ticking summary").click()  # the note that the loop waits, whose seconds count up
+    pid = pane.locator("tbody td").nth(1)
+    pid.dblclick()
+    expect_change(pane)
+    expect_change(pane)
+    assert tab.page.evaluate("getSelection().toString()").strip() == pid.text_content() != ""
+    expect_change(outputs.locator(".dlm-ticking"))
+    expect(outputs.locator(".dlm-ticking details")).to_have_js_property("open", True)
+    expect(outputs.locator(".dlm-ticking > :last-child")).to_be_visible()
+
+    pane = view(outputs, "Output")
+    expect(pane).to_contain_text(re.compile("lines left out.*lines left out", re.DOTALL))
+    pane.get_by_text("Worker 0, stderr").click()
+    pane.evaluate("pane => pane.scrollTop = 120")
+    expect_change(pane)
+    expect(pane.locator(".dlm-screen:visible")).to_have_count(1)
+    expect(pane).to_have_js_property("scrollTop", 120)
+
+
+def test_a_hang_shows_its_stack_and_an_interrupt_keeps_the_report(tab):
+    outputs = tab.start("%%dlrun\nread_until_told('hang')")
+    expect(outputs.locator(".dlm-badge")).to_have_text("Stalled")
+    expect(outputs.locator(".dlm-incident:visible")).to_contain_text(re.compile(r"Worker 0.* s .*sample 9.*time.sleep"))
+    expect(outputs).to_contain_text("Interrupting stops the run and keeps this report.")
+    tab.interrupt()
+    expect_only_the_report(tab, outputs, "Interrupted")
+    expect(outputs.locator(".dlm-incident:visible").first).to_contain_text("time.sleep(0.05)")
+
+
+def test_a_failure_shows_the_report_once_and_the_error_once_with_markup_as_text(tab):
+    outputs = tab.run("%%dlrun\nread_until_told('raise')")
+    expect_only_the_report(tab, outputs, "Failed")
+    expect(outputs.get_by_text("Traceback (most recent call last)")).to_have_count(1)
+    expect(outputs.locator(".dlm .dlm-message")).to_have_count(0)
+    expect(outputs.locator(".dlm")).to_contain_text(MARKUP)
+    expect(outputs.locator(".dlm i, .dlm img[src=x], .dlm mjx-container")).to_have_count(0)
+
+    outputs = tab.run("%dlpanel")
+    pane = view(outputs, "Tracebacks")
+    expect(pane.locator(".dlm-message")).to_have_text(f"ValueError: unreadable {MARKUP}")
+    expect(pane.locator(".dlm-locals")).to_contain_text(MARKUP)
+
+
+def test_the_report_is_there_in_a_reopened_untrusted_notebook_and_an_export(lab, tab):
+    tab.run("%%dlrun --no-raise\nread_until_told('raise')")
+    saved = tab.save()
+    cell = saved.cells[-1]
+    assert not any("widget" in kind for output in cell.outputs for kind in output.get("data", {}))
+    cell.metadata = {}
+    alone = nbformat.v4.new_notebook(cells=[cell], metadata=saved.metadata)
+
+    reopened = lab.open("reopened.ipynb", alone)
+    outputs = reopened.outputs(0)
+    expect(outputs.get_by_text("Failed", exact=True)).to_be_visible()
+    expect(outputs.locator("style")).to_have_count(0)  # so it is indeed untrusted
+    expect(outputs.get_by_text(f"ValueError: unreadable {MARKUP}", exact=True)).to_be_visible()
+    outputs.get_by_text("Timeline", exact=True).click()
+    expect(outputs.get_by_role("img", name="fetching").first).not_to_have_js_property("naturalWidth", 0)
+
+    # The export would fetch MathJax and its like from the internet.
+    exporter = nbconvert.HTMLExporter(template_name="basic")
+    reopened.page.set_content(exporter.from_notebook_node(alone)[0])
+    expect(reopened.page.locator(".dlm-badge")).to_have_text(["Failed"])
+    reopened.page.close()
+
+
+def test_64_workers_and_20_loaders_fit_700_pixels_in_both_themes(tab):
+    tab.page.add_style_tag(content=".narrow .dlm { width: 700px !important }")
+    live = tab.run("shown = presenter_for(get_ipython(), False)\nshown.update(records.hanging(64, 20))")
+    report = tab.run("presenter_for(get_ipython(), False).finish(records.failing(64, 20), False)")
+    for theme, text, background in (("Dark", "255, 255, 255", "17, 17, 17"), ("Light", "0, 0, 0", "255, 255, 255")):
+        tab.theme(theme)
+        for outputs in (live, report):
+            outputs.evaluate("outputs => outputs.classList.add('narrow')")
+            expect(outputs.locator(".dlm")).to_have_css("color", re.compile(text))
+            expect(outputs.locator(".dlm")).to_have_css("background-color", re.compile(background))
+    overflowing = "all => all.filter(e => e.clientWidth && e.scrollWidth > e.clientWidth + 1).map(e => e.className)"
+    assert live.locator(".dlm, .dlm div").evaluate_all(overflowing) == []
+    assert report.locator(".dlm, .dlm div").evaluate_all(overflowing) == []
+    assert live.locator(".dlm").bounding_box()["height"] < 1200
+    tab.run("shown.finish(records.healthy(), False)")
