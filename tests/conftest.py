@@ -8,6 +8,7 @@ settings.load_profile("seeded")
 
 PRELUDE = """
 %load_ext dlmagic
+__spec__ = None  # %reset removes it, and multiprocessing's spawn reads it
 import os, sys, time, signal, random
 import numpy as np, torch, dlmagic
 from torch.utils.data import *

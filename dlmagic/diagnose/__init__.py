@@ -120,7 +120,8 @@ def diagnose(run: Run) -> list[Finding]:
         findings += of_loader
     findings += [finding for rule in RUN_RULES for finding in apply(rule, run)]
     findings = _merge_repeats(_fold(findings))
-    return sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity)) + run.notes + bugs[:1]
+    findings.sort(key=lambda finding: (_SEVERITIES.index(finding.severity), finding.code in _SLOWNESS.split()))
+    return findings + run.notes + bugs[:1]
 
 
 def _fold(findings: list[Finding]) -> list[Finding]:

@@ -148,9 +148,10 @@ def cell_died(run: Run) -> Iterator[Finding]:
         )
     meaning = f"{process.signal} is {_MEANINGS[process.signal]}. " if process.signal in _MEANINGS else ""
     finding = Finding(
-        code, "error", f"The cell's own process {what}{doing}.", where=innermost_user_frame(process.crash)
+        code, "error", f"The {run.subject}'s own process {what}{doing}.", where=innermost_user_frame(process.crash)
     )
-    finding.detail = f"{meaning}Without dlmagic this would have ended the kernel.{_place(process.crash)}{_last_words(process.stderr)}"
+    spared = "" if run.subject == "script" else "Without dlmagic this would have ended the kernel."
+    finding.detail = f"{meaning}{spared}{_place(process.crash)}{_last_words(process.stderr)}".strip()
     finding.evidence = {"exit_code": process.exit_code, "signal": process.signal, "workers": []}
     finding.fix = (
         "Mend that line."

@@ -123,7 +123,7 @@ def shared_memory_exhausted(run: Run, loader: Loader) -> Iterator[Finding]:
         finding.detail += " A limit on file size (`ulimit -f`) or on the container applies to it too."
     if loader.retained_batches > in_flight:
         finding.detail += (
-            f" The cell keeps about {loader.retained_batches} earlier batches there: keep a .clone() instead."
+            f" The {run.subject} keeps about {loader.retained_batches} earlier batches there: keep a .clone() instead."
         )
     after = "Or give it more room, as with `docker run --shm-size=8g`, or send uint8 and convert in the loop."
     smaller = {"batch_size": str(max(1, batch_size // 4))} if loader.settings.get("batch_size") else {}
@@ -141,7 +141,7 @@ def retained_batches(run: Run, loader: Loader) -> Iterator[Finding]:
     yield Finding(
         "retained-batches",
         "warning",
-        f"The cell keeps the batches of {loader.name}: about {loader.retained_batches} are alive, {words.size(kept)} in all.",
+        f"The {run.subject} keeps the batches of {loader.name}: about {loader.retained_batches} are alive, {words.size(kept)} in all.",
         f"Each has {words.size(loader.batch_bytes)}, and the total grows with every batch. A list of batches does that, "
         "and so do itertools.cycle(loader), a slice or view of a batch, and a loss that is summed without .item().",
         "Keep only what you need, as a .clone() or .item(). To go round a loader for ever, which also shuffles again:"

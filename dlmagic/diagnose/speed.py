@@ -84,6 +84,10 @@ def waiting(run: Run, loader: Loader) -> Iterator[Finding]:
             where=where,
         )
         return
+    # On a crowded machine even handing a ready batch over takes a while, and that is not the loader's doing.
+    fetching = cost.seconds / max(1, len(loader.workers)) > 0.5 * pace.wait_seconds
+    if not fetching and share < 0.75:
+        return
     finding = Finding(
         "loader-bound", "warning" if _loop_works(loader) else "info", f"{waited}.", evidence=evidence, where=where
     )
@@ -142,7 +146,9 @@ def worker_startup(run: Run, loader: Loader) -> Iterator[Finding]:
 def oversubscription(run: Run, loader: Loader) -> Iterator[Finding]:
     cost, workers, cores = loader.cost, len(loader.workers), run.environment.get("cores") or 1
     threads = max(cost.pools.values(), default=1)
-    contended = cost.pool_seconds > 0.25 * cost.seconds and cost.ready_seconds > 0.25 * cost.seconds
+    contended = (
+        cost.pool_seconds > 0.4 * (cost.seconds - cost.ready_seconds) and cost.ready_seconds > 0.25 * cost.seconds
+    )
     if workers < 2 or threads < 2 or workers * threads <= cores or not contended or not _waits(loader):
         return
     where, hot = _hotspot(loader)

@@ -80,6 +80,8 @@ def unpicklable_dataset(run: Run, loader: Loader) -> Iterator[Finding]:
         or loader.settings.get("start_method") == "fork"
     ):
         return
+    if not any(frame.is_in("multiprocessing/reduction.py") for frame in incident.error.frames):
+        return
     culprit, method = incident.failure.culprit, loader.settings.get("start_method")
     finding = Finding(
         "unpicklable-dataset", "error", evidence=incident.evidence(path=culprit.path if culprit else None)

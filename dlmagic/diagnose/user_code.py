@@ -212,5 +212,7 @@ def handled_errors(run: Run, loader: Loader) -> Iterator[Finding]:
     failures = [failure for failure in failures if not failure.error.is_a("StopIteration")]
     if failures and run.status == "ok":
         subject = f" for {words.sample(loader, failures[0].sample)}" if failures[0].sample else ""
-        title = f"{loader.name} raised {words.error(failures[0].error, 120)}{subject}, and the cell handled it."
+        title = (
+            f"{loader.name} raised {words.error(failures[0].error, 120)}{subject}, and the {run.subject} handled it."
+        )
         yield Finding("handled-error", "info", title)

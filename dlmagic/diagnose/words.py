@@ -86,10 +86,7 @@ def held(loader: Loader, text: str, holder: str) -> str:
 
 
 def sample(loader: Loader, origin: Origin, file: str = "") -> str:
-    if loader.stream:
-        text = f"sample {origin.index} of its stream"
-    else:
-        text = f"sample {origin.index}"
+    text = f"sample {origin.index}" + " of its stream" * loader.stream
     notes = [file or origin.file] if file or origin.file else []
     if origin.path != "dataset":
         notes.insert(0, f"index {origin.inner_index} of the {origin.dataset} at {path(loader, origin.path)}")

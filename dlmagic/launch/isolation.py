@@ -47,8 +47,8 @@ class Isolation:
         self._writers = [node.value for node in self._walk.nodes if type(node.value) in _WRITERS]
         self._random_state = random.getstate()
         self._threads = holdings.running_threads()
-        self._files = _files_being_read()
         self.flush_writers()  # or both processes would write what is buffered
+        self._files = _files_being_read()
         streams.flush_standard()
         _pause_openmp()
 

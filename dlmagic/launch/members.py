@@ -120,6 +120,8 @@ class Seat:
         return max(self.members.values(), key=lambda member: (member.gravity, member.crew))
 
     def forget_departed(self) -> None:
+        for member in self.members.values():
+            member.refresh()
         shown = self.shown()
         for crew, member in list(self.members.items())[:-3]:
             if member is not shown and (member.left or member.worker.exit_code is not None):

@@ -56,6 +56,9 @@ def conclude(supervisor: Supervisor, own_exception: BaseException | None) -> Out
     elif run.error and raised and raised.worker is not None and recorder.error_is_direct:
         run.error = reraise.through_the_loop(run.error, raised.failure)
         outcome.exception = reraise.rebuild(run.error, raised.exception)
+    elif run.error and (dead := next((m for m in recorder.members() if m.blamed), None)):
+        run.error = reraise.with_last_words(run.error, dead.worker)
+        outcome.exception = reraise.rebuild(run.error, recorder.exception)
     elif run.error:
         outcome.exception = own_exception or reraise.rebuild(run.error, recorder.exception)
     return outcome

@@ -100,6 +100,17 @@ class Recorder:
 
     def _on_delivered(self, sender: Member, event: Event) -> None:
         self._deliveries = [*self._deliveries[-64:], (event["pid"], event["serial"])]
+        self._match_deliveries()
+
+    def _match_deliveries(self) -> None:
+        """The worker's account of a failure and the loop's word that it arrived come in either order."""
+        for loader, seats in self.seats.items() if self._deliveries else ():
+            for member in (member for seat in seats.values() for member in seat.members.values()):
+                for pid, serial in list(self._deliveries):
+                    if pid == member.worker.pid and (raised := member.raised.get(serial)):
+                        self._deliveries.remove((pid, serial))
+                        raised.failure.delivered, self.last_raised[loader] = True, raised
+                        member.show_failure(raised.failure)
 
     def _on_lost(self, sender: WorkerMember, event: Event) -> None:
         if raised := sender.raised.get(event["serial"]):
@@ -164,6 +175,7 @@ class Recorder:
         raised = Raised(failure, event.get("exception", {}), event.get("snapshot", ""), event.get("worker"))
         if isinstance(sender, WorkerMember):
             sender.add_failure(event["serial"], raised)
+            self._match_deliveries()
             return
         failure.delivered = True
         if raised.worker is not None:
@@ -202,12 +214,6 @@ class Recorder:
 
     def _refresh_workers(self, loader: Loader, seats: dict[int, Seat]) -> None:
         members = [member for seat in seats.values() for member in seat.members.values()]
-        by_pid = {member.worker.pid: member for member in members}
-        for pid, serial in list(self._deliveries):
-            if pid in by_pid and (raised := by_pid[pid].raised.get(serial)):
-                self._deliveries.remove((pid, serial))
-                raised.failure.delivered, self.last_raised[loader.id] = True, raised
-                by_pid[pid].show_failure(raised.failure)
         for member in members:
             member.refresh()
         before, loader.workers = loader.workers, [seats[number].shown().worker for number in sorted(seats)]

@@ -11,18 +11,31 @@ from types import TracebackType
 from typing import Any
 
 from dlmagic.record.faults import Error, Failure, Frame
+from dlmagic.record.model import Worker
 
-_TORCH_LOADER = ("torch/utils/data/", "torch/_utils.py", "stateful_dataloader/")
+_PLUMBING = ("torch/utils/data/", "multiprocessing/", "selectors.py", "torch/_utils.py", "stateful_dataloader/")
+
+
+def _join(outer: list[Frame], inner: list[Frame]) -> list[Frame]:
+    """The loop's frames and then a worker's, without torch's plumbing between them."""
+    outer, inner = list(outer), list(inner)
+    while outer and outer[-1].is_in(*_PLUMBING):
+        outer.pop()
+    while len(inner) > 1 and inner[0].is_in("/worker.py", "_utils/fetch.py", "multiprocessing/") and not inner[0].user:
+        inner.pop(0)
+    return outer + inner
 
 
 def through_the_loop(cell_error: Error, failure: Failure) -> Error:
     """torch raises a copy of a worker's error, made from text. This is the original, below the loop's own frames."""
-    outer, inner = list(cell_error.frames), list(failure.error.frames)
-    while outer and outer[-1].is_in(*_TORCH_LOADER):
-        outer.pop()
-    while len(inner) > 1 and inner[0].is_in("_utils/worker.py", "_utils/fetch.py", "/worker.py") and not inner[0].user:
-        inner.pop(0)
-    return dataclasses.replace(failure.error, frames=outer + inner)
+    return dataclasses.replace(failure.error, frames=_join(cell_error.frames, failure.error.frames))
+
+
+def with_last_words(cell_error: Error, worker: Worker) -> Error:
+    """torch says only that a worker has gone. Add the error that ended it, or where it crashed."""
+    cause = worker.failure.error if worker.failure and not worker.signal else None
+    frames = _join(cell_error.frames, worker.crash)
+    return dataclasses.replace(cell_error, frames=frames, cause=cause, link="cause" if cause else "")
 
 
 def rebuild(error: Error, packed: dict[str, Any]) -> BaseException:

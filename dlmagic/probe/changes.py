@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import zlib
 from collections import Counter, defaultdict, deque
 from types import FunctionType
@@ -63,7 +64,9 @@ class GrowthWatch:
     def _describe(self, node: Node, kind: str, walk: Walk) -> Change:
         value, user_code = node.value, walk.user_code()
         change = Change(node.path, node.type, node.holder, kind, node.user, sizes=[[0, self._start[node.path]]])
-        change.read_by_cell = node.name in self._cell_names
+        notebook = vars(sys.modules["__main__"])
+        aliased = kind != "number" and any(notebook.get(name) is value for name in self._cell_names)
+        change.read_by_cell = aliased or f"{'.' * bool(node.holder)}{node.name}" in self._cell_names
         if kind == "number":
             target = node.name if node.path.endswith(node.name) else "[]"
             change.counts = any(

@@ -147,7 +147,8 @@ class Checks:
 
     def _sketch(self, batch: Batch) -> None:
         if not self._stream:
-            self._prints.sketch([origins.plain_index(index) for index in batch.indices])
+            hashes = self._prints.sketch([origins.plain_index(index) for index in batch.indices])
+            self._prints.witness(hashes, batch.collated, lambda n: self.locate(batch.index_at(n)))
         elif self.reporter.budget.allows():
             self._prints.sketch([digest for s in batch.collated if (digest := layout.digest_whole(s)) is not None])
 

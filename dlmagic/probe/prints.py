@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from dlmagic.probe import layout
+from dlmagic.record.samples import Origin
 from dlmagic.record.state import Share
 
 SKETCH_SIZE = 128
+_WITNESSES = 12
 _MAX_FIELDS = 4
 _FIELD_PRINTS = 32
 
@@ -37,13 +39,30 @@ class Prints:
                     share.field_prints[path] = f"{known}{digest:08x}"
         self.wanted = max(0, self.wanted - len(samples))
 
-    def sketch(self, keys: Sequence[Any]) -> None:
+    def sketch(self, keys: Sequence[Any]) -> list[int]:
         """Keep the smallest hashes of indices or digests: two such sketches show how far two sets overlap."""
         numbers = [key & 0xFFFFFFFFFFFF if type(key) is int else zlib.crc32(str(key).encode()) for key in keys]
         mixed = (np.array(numbers, np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
         mixed = ((mixed ^ (mixed >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)) >> np.uint64(24)
-        known = self._share.sketch
+        known, hashes = self._share.sketch, mixed.tolist()
         if len(known) == SKETCH_SIZE:
             mixed = mixed[mixed < known[-1]]
         if mixed.size:
             self._share.sketch = sorted({*known, *mixed.tolist()})[:SKETCH_SIZE]
+        return hashes
+
+    def witness(self, hashes: list[int], samples: Sequence[Any], locate: Callable[[int], Origin]) -> None:
+        """Ranks that read the same indices pick the same witnesses, in whatever order they read them."""
+        share = self._share
+        wanted = {str(number) for number in share.sketch[:_WITNESSES]}
+        if not wanted or min(hashes, default=0) > share.sketch[len(wanted) - 1]:
+            return
+        witnesses = {key: digests for key, digests in share.witnesses.items() if key in wanted}
+        for position, (number, sample) in enumerate(zip(hashes, samples, strict=False)):
+            if str(number) in wanted:
+                origin = locate(position)
+                parts = [("@index", origin.inner_index), ("@file", origin.file or None)]
+                parts += layout.flatten(sample)[: 2 * _MAX_FIELDS]
+                digests = ((path, None if part is None else layout.digest(part)) for path, part in parts)
+                witnesses[str(number)] = {path: digest for path, digest in digests if digest}
+        share.witnesses = witnesses

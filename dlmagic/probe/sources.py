@@ -44,12 +44,13 @@ def name_of(value: Any, stack: list[FrameType]) -> str:
 
 
 def cell_names(stack: list[FrameType]) -> list[str]:
-    """Attributes and globals that the code around the loop reads. A cell's statements are compiled apart."""
-    found = {name for frame in stack for name in frame.f_code.co_names}
-    for frame in stack[:1]:
-        after_loop = linecache.getlines(frame.f_code.co_filename)[frame.f_lineno :][:60]
-        outside = itertools.takewhile(lambda line: not line.startswith(("class ", "def ")), after_loop)
-        found.update(re.findall(r"[A-Za-z_]\w*", "".join(outside)))
+    """Variables and `.attributes` in the loop and the lines after it. Each statement is compiled apart, so the
+    text is read and not the code."""
+    found: set[str] = set()
+    for frame in stack[:2]:
+        lines = linecache.getlines(frame.f_code.co_filename)[frame.f_lineno :][:60]
+        following = itertools.takewhile(lambda line: not line.startswith(("class ", "def ")), lines)
+        found.update(re.findall(r"\.?[A-Za-z_]\w*", "".join(following)))
     return sorted(found)[:120]
 
 

@@ -206,6 +206,11 @@ class Run:
         """The findings that need action, root cause first."""
         return [finding for finding in self.findings if finding.severity != "info"]
 
+    @property
+    def subject(self) -> str:
+        """What a report calls the code that was run."""
+        return "script" if self.launch == "script" else "cell"
+
     def raise_on_findings(self) -> None:
         """For test suites: raise FindingsError if the run has an error or a warning."""
         if self.problems:

@@ -116,6 +116,9 @@ class Share:
     prints: str = ""  # eight hex digits for the content of each of the first samples
     field_prints: dict[str, str] = field(default_factory=dict)  # the same, by field
     sketch: list[int] = field(default_factory=list)  # in a distributed job, the smallest hashes of its samples
+    # For the very smallest of those hashes, digests of the sample's fields, its "@file" and its "@index" in the
+    # innermost dataset. They show whether one index means one sample on two ranks.
+    witnesses: dict[str, dict[str, int]] = field(default_factory=dict)
     draws: list[Draws] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
     mutations: list[Mutation] = field(default_factory=list)

@@ -1,0 +1,62 @@
+import subprocess
+import sys
+
+import pytest
+
+
+def test_load_reload_and_unload(new_notebook):
+    new_notebook.ok("%load_ext dlmagic\n%reload_ext dlmagic")
+    assert new_notebook.ok("%%dlrun\nprint(6 * 7)").stdout == "42\n"
+    assert not new_notebook.value("'torch' in __import__('sys').modules")
+    new_notebook.ok("%dlwatch on")
+    new_notebook.ok("%unload_ext dlmagic")
+    assert "not found" in new_notebook.run("%%dlrun\npass").text
+    assert (
+        new_notebook.value("[m for t in get_ipython().magics_manager.magics.values() for m in t if m[:2] == 'dl']")
+        == []
+    )
+    assert not any(
+        "dlmagic" in name for name in new_notebook.value("[t.name for t in __import__('threading').enumerate()]")
+    )
+
+
+def test_a_cell_that_imports_torch_itself_is_watched(new_notebook):
+    new_notebook.ok("%load_ext dlmagic")
+    new_notebook.ok("""
+        %%dlrun
+        from torch.utils.data import DataLoader
+        for batch in DataLoader(range(12), batch_size=4, num_workers=2): pass
+    """)
+    assert [worker["samples"] for worker in new_notebook.record()["loaders"][0]["workers"]] == [8, 4]
+
+
+def test_importing_loads_neither_torch_nor_ipywidgets():
+    code = "import sys, dlmagic; dlmagic.load; print({'torch', 'ipywidgets'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_help_page_explains_every_flag(notebook):
+    page = notebook.ok("%%dlrun?").reply["payload"][0]["data"]["text/plain"]
+    flags = "--timeout --workers --start-method --max-batches --keep --launch --no-raise --quiet".split()
+    assert [flag for flag in flags if flag not in page] == []
+
+
+@pytest.mark.parametrize(
+    ("cell", "complaint"),
+    [
+        ("%%dlrun --wat\npass", "--wat"),
+        ("%%dlrun --timeout -1\npass", "above 0"),
+        ("%%dlrun --timeout nan\npass", "above 0"),
+        ("%%dlrun --workers two\npass", "--workers"),
+        ("%%dlrun --max-batches 0\npass", "1 or more"),
+        ("%%dlrun --keep a.b\npass", "needs names"),
+        ("%%dlrun --launch cloud\npass", "cloud"),
+        ("%%dlrun loader\npass", "only flags"),
+        ("%dlrun", "LOADER"),
+        ("%dlrun for", "not a Python expression"),
+    ],
+)
+def test_bad_usage_is_a_usage_error(notebook, cell, complaint):
+    result = notebook.run(cell)
+    assert result.reply["ename"] == "UsageError"
+    assert complaint in result.stderr
