@@ -132,6 +132,8 @@ def shared_memory_exhausted(run: Run, loader: Loader) -> Iterator[Finding]:
 
 def retained_batches(run: Run, loader: Loader) -> Iterator[Finding]:
     kept = loader.retained_batches * loader.batch_bytes
+    if not loader.workers and _growth(run.process) < kept / 4:
+        return  # the dataset hands out batches that it has stored all along
     if (
         kept < GROWTH
         or loader.retained_batches < 4

@@ -16,7 +16,7 @@ _WAIT_SHARE = 0.4
 
 def _loop_works(loader: Loader) -> bool:
     pace = loader.pace
-    return pace.working_steps >= max(1, (loader.batches - loader.epochs) / 2) or pace.work_seconds > 0.5 * (
+    return pace.working_steps >= max(1, (loader.batches - 1) / 2) or pace.work_seconds > 0.5 * (
         pace.wait_seconds + pace.startup_seconds
     )
 

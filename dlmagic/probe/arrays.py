@@ -162,11 +162,33 @@ def backing_map(value: Any) -> Any:
     return value if type(value) is mmap.mmap else None
 
 
+def storage_of(tensor: Any) -> Any:
+    """None for a sparse or other tensor that has no single storage."""
+    with _without_overrides(tensor), contextlib.suppress(RuntimeError):
+        return tensor.untyped_storage()
+    return None
+
+
+def inside(value: Any) -> list[Any] | None:
+    """The numpy arrays that hold a pandas table or a loaded Pillow image; None for anything else."""
+    bases = type(value).__mro__
+    if getattr(sys.modules.get("pandas.core.generic"), "NDFrame", None) in bases:
+        blocks = (
+            getattr(block.values, "_ndarray", block.values) for block in getattr(vars(value).get("_mgr"), "blocks", ())
+        )
+        return [block for block in blocks if is_array(block)]
+    image = getattr(sys.modules.get("PIL.Image"), "Image", None)
+    if image in bases and not vars(value).get("tile"):  # with tiles left, reading it would load it
+        with contextlib.suppress(ValueError):
+            return [np.frombuffer(image.tobytes(value), np.uint8)]  # type: ignore[union-attr]
+    return None
+
+
 def is_shared(value: Any) -> bool:
     """Whether writes to it may be seen by other processes."""
     if is_tensor(value):
         with _without_overrides(value):
-            return view(value) is None or bool(value.untyped_storage().is_shared())
+            return view(value) is None or bool(storage_of(value).is_shared())
     base = value
     while _family(type(base)) == "numpy":
         base = base.base

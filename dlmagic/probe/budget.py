@@ -2,31 +2,47 @@
 
 from __future__ import annotations
 
-from time import perf_counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import get_ident
+from time import perf_counter, thread_time
 
 SHARE = 0.01
 FREE_SECONDS = 0.05
 
 
 class Budget:
-    """Some time is free; after that, checks get 1% of the time that passes. Use it as a context to be charged."""
+    """Some time is free; after that, checks get 1% of the time that passes. Use it as a context to be charged.
+
+    Processor time is what counts, or a crowded machine would use the allowance up without any checking.
+    """
 
     def __init__(self, free: float = FREE_SECONDS) -> None:
         self.spent = 0.0
         self._free = free
-        self._began = self.entered = perf_counter()
-        self._depth = 0
+        self._began = perf_counter()
+        self._entered: dict[int, list[float]] = {}  # by thread, and nested
 
     def allows(self, reserve: float = 0.0) -> bool:
         """`reserve` is the part of the allowance to leave for checks that matter more."""
         return self.spent < (1 - reserve) * (self._free + SHARE * (perf_counter() - self._began))
 
     def __enter__(self) -> None:
-        self._depth += 1
-        if self._depth == 1:
-            self.entered = perf_counter()
+        entered = self._entered.setdefault(get_ident(), [])
+        entered.append(0.0 if entered else thread_time())
 
     def __exit__(self, *_: object) -> None:
-        self._depth -= 1
-        if not self._depth:
-            self.spent += perf_counter() - self.entered
+        entered = self._entered[get_ident()]
+        start = entered.pop()
+        if not entered:
+            self.spent += thread_time() - start
+
+    @contextmanager
+    def essential(self) -> Iterator[None]:
+        """For work that is done whatever the budget: it is counted, and leaves the allowance as it was."""
+        before = self.spent
+        try:
+            with self:
+                yield
+        finally:
+            self._free += self.spent - before

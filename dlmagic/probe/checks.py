@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from time import perf_counter
 from typing import Any
 
 from dlmagic.probe import changes, content, generators, layout, lengths, origins, postmortem
@@ -89,7 +90,7 @@ class Checks:
 
     @contextmanager
     def _checking(self) -> Iterator[None]:
-        with self.reporter.shield, self.reporter.lock, self.reporter.budget:
+        with self.reporter.shield, self.reporter.lock, self.reporter.budget.essential():
             yield
 
     def walk(self) -> Walk:
@@ -109,7 +110,7 @@ class Checks:
             reporter.before_fetch()
             batch.close_look = self._close and self._close_samples < _CLOSE_SAMPLES
             if self._snapshots:
-                self._snapshots.before_fetch(batch.wanted, reporter.budget.entered)
+                self._snapshots.before_fetch(batch.wanted, perf_counter())
             if not self._stream and batch.indices and not reporter.rows.finished and reporter.rows.wants(batch.indices):
                 reporter.rows.before_fetch(self.walk(), fetcher.dataset, batch.indices, lengths.quiet_len)
         if self._close and self._batches < 2 and reporter.sharing:

@@ -61,15 +61,15 @@ class ContentChecks:
         if not bad and not unseen:
             return
         clean = {path for path, part in parts if path not in bad and arrays.is_array(part) and not unseen}
-        found: list[NonFinite] = []
+        found: dict[str, NonFinite] = {}
         for position, sample in enumerate(samples):
             for path, part in layout.flatten(sample):
                 if path not in clean and (kind := arrays.non_finite(part)):
-                    examples = [locate(position)] if len(found) < 2 * MAX_EXAMPLES else []
-                    found.append(NonFinite(path, int(kind == "nan"), int(kind == "inf"), examples))
-        if not found:
-            found = [NonFinite(path, len(samples), 0, [locate(0)], True) for path in bad if bad[path] == "nan"]
-        self._unsent.merge(Content(non_finite=found))
+                    entry = found.setdefault(path, NonFinite(path))
+                    entry.nan, entry.infinite = entry.nan + (kind == "nan"), entry.infinite + (kind == "inf")
+                    entry.examples += [locate(position)] if len(entry.examples) < MAX_EXAMPLES else []
+        made = (NonFinite(path, len(samples), 0, [locate(0)], True) for path in bad if bad[path] == "nan")
+        self._unsent.merge(Content(non_finite=list(found.values() or made)))
 
     def look_for_aliases(
         self, returned: list[tuple[Any, list[int | None]]], size: int, walk: Callable[[], Walk]

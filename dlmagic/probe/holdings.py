@@ -87,10 +87,9 @@ def _holding(kind: str, node: Node, **facts: Any) -> Holding:
 
 def _object_arrays(value: Any) -> list[Any]:
     """The arrays of Python objects that a numpy array or a pandas table consists of."""
-    if objects.is_a(value, "pandas.core.generic", "NDFrame"):
-        blocks = getattr(objects.attributes(value).get("_mgr"), "blocks", ())
-        return [found for block in blocks for found in _object_arrays(getattr(block.values, "_ndarray", block.values))]
-    return [value] if arrays.is_array(value) and arrays.dtype_of(value) == "object" else []
+    is_table = objects.is_a(value, "pandas.core.generic", "NDFrame")
+    parts = arrays.inside(value) or [] if is_table else [value]
+    return [part for part in parts if arrays.is_array(part) and arrays.dtype_of(part) == "object"]
 
 
 def _python_objects(value: Any) -> int:

@@ -76,6 +76,9 @@ def _install() -> None:
     _patches.wrap(base, "__init__", _iterator_init)
     _patches.wrap(base, "_reset", _iterator_reset)
     _patches.wrap(base, "__next__", _iterator_next)
+    for cls in family(base):
+        if "_shutdown_workers" in vars(cls):
+            _patches.wrap(cls, "_shutdown_workers", _iterator_shutdown)
     _patches.wrap(dataloader.DataLoader, "__init__", _loader_init)
     _patches.wrap(multiprocessing.process.BaseProcess, "start", _process_start)
     _patches.set(dataloader.DataLoader, "__init_subclass__", classmethod(_init_subclass))
@@ -204,6 +207,16 @@ def _iterator_next(original: Callable[[Any], Any], iterator: Any) -> Any:
     __tracebackhide__ = True
     watch = _watch_of(iterator) or _adopt(iterator)
     return watch.next(original, iterator) if watch else original(iterator)
+
+
+def _iterator_shutdown(original: Callable[[Any], None], iterator: Any) -> None:
+    """Ending the workers of a dropped iterator takes time that is not the loop's own work."""
+    __tracebackhide__ = True
+    watch, start = _watch_of(iterator), perf_counter()
+    original(iterator)
+    if watch and not watch.probe.is_waiting():
+        watch.probe.waited += perf_counter() - start
+        watch.loader.add_wait(start, perf_counter(), starting=True)
 
 
 def _adopt(iterator: Any) -> IteratorWatch | None:

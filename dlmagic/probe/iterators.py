@@ -47,8 +47,6 @@ class IteratorWatch:
 
     def _begin_epoch(self, iterator: Any, fresh_workers: bool) -> None:
         self.epoch = self.loader.begin_epoch(iterator, fresh_workers)
-        self._left_at = 0.0
-        self._waited_when_left = 0.0
         self._next_drift_check = 4
 
     def restart(self, iterator: Any) -> None:
@@ -95,8 +93,8 @@ class IteratorWatch:
             self._finish()
             raise StopIteration
         start = perf_counter()
-        if self._left_at:
-            work = start - self._left_at - (probe.waited - self._waited_when_left)  # less the waits for other loaders
+        if loader.left_at:
+            work = start - loader.left_at - (probe.waited - loader.waited_when_left)  # less the waits since
             loader.pace.work_seconds += max(work, 0.0)
             loader.pace.working_steps += work > _WORKING_STEP
         probe.begin_wait(loader.id)
@@ -116,7 +114,7 @@ class IteratorWatch:
         with probe.shield, loader.budget:
             loader.add_wait(start, end, starting=self._has_workers and not epoch.batches)
             self._on_batch(iterator, batch, end)
-        self._left_at, self._waited_when_left = perf_counter(), probe.waited
+        loader.left_at, loader.waited_when_left = perf_counter(), probe.waited
         return batch
 
     def _on_batch(self, iterator: Any, batch: Any, now: float) -> None:
@@ -147,7 +145,7 @@ class IteratorWatch:
                 self.probe.channel.send("drifts", loader=self.loader.id, drifts=drifts)
 
     def _on_error(self, iterator: Any, error: BaseException) -> None:
-        self._left_at = 0.0
+        self.loader.left_at = 0.0
         self._compare_positions()
         tag = _tag_of(error)
         if tag:

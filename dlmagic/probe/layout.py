@@ -90,7 +90,10 @@ def digest(value: Any) -> int | None:
             return zlib.crc32(repr(entries).encode())
         return combine([digest_whole(item) for item in entries[:32]])
     if kind == "opaque":
-        return digest(PurePath.__str__(value)) if PurePath in type(value).__mro__ else None
+        if PurePath in type(value).__mro__:
+            return digest(PurePath.__str__(value))
+        held = arrays.inside(value)
+        return combine([arrays.digest(array) for array in held]) if held else None
     return 0
 
 

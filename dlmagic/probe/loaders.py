@@ -36,6 +36,7 @@ class LoaderWatch:
         self.pace = Pace()
         self.retention = Retention()
         self.batches = self.epochs = self.crews = 0
+        self.left_at = self.waited_when_left = 0.0  # when the loop was last given a batch
         self.latest = Epoch()
         self.unsent = False
         self._sampler: weakref.ref[Any] | None = None

@@ -84,6 +84,9 @@ class LoopProbe:
             self._waits[threading.get_ident()] = [time.monotonic_ns(), loader, 1]
             self._publish_wait()
 
+    def is_waiting(self) -> bool:
+        return threading.get_ident() in self._waits
+
     def name_wait(self, loader: int) -> None:
         if (wait := self._waits.get(threading.get_ident())) and wait[1] < 0:
             wait[1] = loader

@@ -3,11 +3,26 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from dlmagic.probe import arrays, layout
 
 _MAX_TRACKED = 32
+
+
+def _liveness(array: Any) -> Callable[[], bool] | None:
+    """Follows the memory and not the object, since a view or .numpy() keeps only that. None for a mere view."""
+    if not arrays.is_tensor(array):
+        reference = weakref.ref(array)
+        return (lambda: reference() is not None) if arrays.held_bytes(array) == arrays.nbytes(array) else None
+    from torch.multiprocessing.reductions import StorageWeakRef
+
+    storage = arrays.storage_of(array)
+    if storage is None or storage.nbytes() > 2 * arrays.nbytes(array):
+        return None
+    memory = StorageWeakRef(storage)
+    return lambda: not memory.expired()
 
 
 class Retention:
@@ -16,22 +31,22 @@ class Retention:
     def __init__(self) -> None:
         self.stride = 1
         self.most = self.batch_bytes = self.batch_tensors = 0
-        self._tracked: list[tuple[int, weakref.ref[Any]]] = []
+        self._tracked: list[tuple[int, Callable[[], bool]]] = []
 
     def track(self, number: int, batch: Any) -> None:
         parts = [part for _, part in layout.flatten(batch) if arrays.is_array(part)]
-        if not parts:
+        is_alive = _liveness(max(parts, key=arrays.nbytes)) if parts else None
+        if not is_alive:
             self.stride = min(self.stride * 2, 1024)
             return
-        sizes = [arrays.nbytes(part) for part in parts]
-        self.batch_bytes, self.batch_tensors = max(self.batch_bytes, sum(sizes)), len(parts)
-        self._tracked.append((number, weakref.ref(parts[sizes.index(max(sizes))])))
+        self.batch_bytes, self.batch_tensors = max(self.batch_bytes, sum(map(arrays.nbytes, parts))), len(parts)
+        self._tracked.append((number, is_alive))
         if len(self._tracked) > _MAX_TRACKED:
             self.stride *= 2
             self._tracked = [entry for entry in self._tracked if entry[0] % self.stride == 0]
 
     def alive(self) -> int:
-        # The newest may be alive only because the loop is using it.
-        count = sum(reference() is not None for _, reference in self._tracked[:-1]) * self.stride
+        # The two newest may be alive only because the loop is using them.
+        count = sum(is_alive() for _, is_alive in self._tracked[:-2]) * self.stride
         self.most = max(self.most, count)
         return count

@@ -69,7 +69,7 @@ class WorkerProbe:
 
     def run(self, target: Callable[..., None], arguments: tuple[Any, ...], roots: dict[str, Any]) -> None:
         __tracebackhide__ = True
-        with self.reporter.shield, self.reporter.lock, self.reporter.budget:
+        with self.reporter.shield, self.reporter.lock, self.reporter.budget.essential():
             self._hook_torch()
             self._take_stock(roots)
         del roots
@@ -152,8 +152,10 @@ class WorkerProbe:
         original(wrapper, *args, **kwargs)
         error, reporter = sys.exc_info()[1], self.reporter
         if error and self.channel.usable:
-            self._record_outside_fetch(error)
-            described = self.channel.page.phase != "idle" or reporter.described_fetch == reporter.fetches
+            starting = self.channel.page.slots[page.PHASE] < page.FETCH
+            if starting:
+                self._record(self.channel.page.phase, error)
+            described = starting or reporter.described_fetch == reporter.fetches
             setattr(wrapper, FAILURE_TAG, (self.pid, reporter.failures if described else 0))
             self.channel.page.slots[page.PHASE] = page.IDLE
 

@@ -110,9 +110,9 @@ def test_kinds_of_loader_are_counted_exactly(notebook):
         list(DataLoader(range(5), batch_size=None))
     """)
     seen = [
-        (l["epochs"], l["batches"], l["samples"], [(w["samples"], w["last_index"]) for w in l["workers"]])
-        for l in notebook.record()["loaders"]
-    ]  # noqa: E741
+        (each["epochs"], each["batches"], each["samples"], [(w["samples"], w["last_index"]) for w in each["workers"]])
+        for each in notebook.record()["loaders"]
+    ]
     assert seen == [(2, 8, 22, [(12, 5), (10, 4)]), (1, 3, 9, [(5, 8), (4, 4)]), (1, 2, 2, [(2, "'b'")]), (1, 5, 5, [])]
 
 
