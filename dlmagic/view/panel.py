@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import time
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -13,7 +14,7 @@ from IPython.display import display
 from dlmagic.record.model import Run
 from dlmagic.view import console, html, markup, text
 from dlmagic.view.nodes import Stack, aside
-from dlmagic.view.pacing import Chore, Pacer
+from dlmagic.view.pacing import Allowance, Chore
 from dlmagic.view.sections import findings, focus, notes, progress, traces, verdict
 from dlmagic.view.sections.incidents import STALL_SECONDS
 from dlmagic.view.views import VIEWS, WORKERS, Scope, View
@@ -21,35 +22,39 @@ from dlmagic.view.widgets import Mirror, Workshop
 
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 _ABOVE_TABS = (verdict.node, findings.node, traces.stalls_node, progress.node)
+_HEADLINE = Allowance(0.9, 0.001)
+_PROGRESS = Allowance(0.5, 0.002)
+_WORKER_TABLE = Allowance(0.9, 0.003)
+_DETAIL = Allowance(1.9, 0.0008)
 
 
 class LivePanel:
-    """Follows a run that is still changing."""
+    """Follows a run that is still changing. The kernel cannot know which tab is open, so it refreshes them all."""
 
     def __init__(self, run: Run, workshop: Workshop) -> None:
         self._run, self._workshop = run, workshop
         self._news = _news(run)
         self._chores: list[Chore] = []
-        above = [self._follow(section, 0.5 if section is progress.node else 0.9, True) for section in _ABOVE_TABS]
+        above = [self._follow(part, _PROGRESS if part is progress.node else _HEADLINE) for part in _ABOVE_TABS]
         panes = [
-            self._follow(functools.partial(_live_pane, view), 0.9 if view is WORKERS else 1.9, view is WORKERS)
+            self._follow(functools.partial(_live_pane, view), _WORKER_TABLE if view is WORKERS else _DETAIL)
             for view in VIEWS
         ]
-        self.widget = _assemble(workshop, above, panes, self._follow(notes.node, 1.9, True))
-        self._pacer = Pacer(self._chores)
+        self.widget = _assemble(workshop, above, panes, self._follow(notes.node, _DETAIL))
 
-    def _follow(self, section: Callable[[Run], Stack], every: float, urgent: bool) -> Any:
+    def _follow(self, section: Callable[[Run], Stack], allowance: Allowance) -> Any:
         mirror = Mirror(self._workshop)
 
         def refresh() -> Any:
             return mirror.show(Stack({"section": section(self._run)}, "dlm-section"))
 
-        self._chores.append(Chore(refresh, every, urgent))
+        self._chores.append(Chore(refresh, allowance))
         return refresh()
 
     def update(self, run: Run) -> None:
-        self._run, news = run, _news(run)
-        self._pacer.tick(news != self._news)
+        self._run, news, now = run, _news(run), time.monotonic()
+        for chore in self._chores:
+            chore.tick(now, force=news != self._news)
         self._news = news
 
 

@@ -1,14 +1,13 @@
 import io
 import sys
-import types
 
 import ipywidgets
 import pytest
 
 from dlmagic.record.model import Run
-from dlmagic.view import pacing, panel
+from dlmagic.view import panel
 from dlmagic.view.nodes import Fold, Stack, paragraph
-from dlmagic.view.pacing import Chore, Pacer
+from dlmagic.view.pacing import Allowance, Chore
 from dlmagic.view.presenter import presenter_for
 from dlmagic.view.widgets import Mirror, Workshop
 from tests.view import records
@@ -82,10 +81,11 @@ def test_quiet_shows_nothing_until_there_is_a_problem():
     assert list(shell.outputs.values()) == [{"text/plain": ""}]
 
 
-def test_a_finding_shows_at_once_even_with_no_time_to_spare(monkeypatch):
-    monkeypatch.setattr(pacing, "CORE_SHARE", 0)
+def test_a_finding_shows_at_once_even_when_no_refresh_is_due(monkeypatch):
+    monkeypatch.setattr(panel.time, "monotonic", lambda: 0.0)
     workshop = Workshop()
     live = panel.LivePanel(records.running(), workshop)
+    live.update(records.running())
     live.update(records.hanging())
     assert "waits for a lock" in on_screen(live.widget)
     assert "with self.lock:" in on_screen(live.widget)
@@ -120,21 +120,27 @@ def test_a_note_whose_title_ticks_keeps_the_handle_that_holds_it_open():
     workshop.close()
 
 
-@pytest.mark.parametrize("cost", [0.001, 0.02])
-def test_the_pacer_keeps_to_its_share_and_starves_no_chore(cost):
-    clocks, done = types.SimpleNamespace(wall=0.0, processor=0.0), []
+@pytest.mark.parametrize(
+    ("costs", "times"),
+    [
+        ([0.001], list(range(20))),
+        ([0.045], [0, 1, 6, 11, 16]),
+        ([0.001, 0.5, 0.001], list(range(20))),
+        ([9.0], [0, 1, 16]),
+    ],
+    ids=["cheap", "costly", "costly once", "never stops altogether"],
+)
+def test_a_chore_pauses_to_stay_within_its_allowance(costs, times):
+    done, spent = [], []
 
-    def work(name):
-        clocks.processor += cost
-        done.append(name)
+    def work():
+        spent.append(costs[min(len(spent), len(costs) - 1)])
 
-    chores = [Chore(lambda n=n: work(n), every) for n, every in enumerate([0.2, 0.2, 0.5, 2])]
-    pacer = Pacer(chores, lambda: clocks.wall, lambda: clocks.processor)
-    for _ in range(1000):
-        clocks.wall += 0.2
-        pacer.tick(news=False)
-    assert clocks.processor / clocks.wall == pytest.approx(pacing.CORE_SHARE, rel=0.1)
-    assert set(done[-40:]) == {0, 1, 2, 3}
+    chore = Chore(work, Allowance(every=1, core_share=0.01), processor_time=lambda: sum(spent))
+    for now in range(20):
+        chore.tick(now)
+        done += [now] * (len(spent) - len(done))
+    assert done == times
 
 
 def test_a_terminal_gets_a_progress_line_one_alert_and_the_report(monkeypatch):

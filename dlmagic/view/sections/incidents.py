@@ -41,6 +41,7 @@ class Incident:
     loader: str = ""
     ended_run: bool = False  # it is the run's own error
     others: list[Incident] = field(default_factory=list)  # merged into this one
+    subject: str = "cell"
 
     @property
     def is_glimpse(self) -> bool:
@@ -49,7 +50,7 @@ class Incident:
 
     @property
     def who(self) -> str:
-        who = words.workers_label(self.workers) if self.workers else "the cell"
+        who = words.workers_label(self.workers) if self.workers else f"the {self.subject}"
         return f"{who} of {self.loader}" if self.loader and self.workers else who
 
     @property
@@ -96,6 +97,8 @@ def incidents(run: Run) -> list[Incident]:
             Incident("error", f"raised {one_line(run.error.type)}", run.error.frames, run.error, ended_run=True)
         )
     found += _of_process(run.process, crashed=run.status == "crashed")
+    for incident in found:
+        incident.subject = run.subject
     return sorted(found, key=lambda incident: (not (incident.ended_run and incident.workers), incident.is_glimpse))
 
 

@@ -16,7 +16,7 @@ def remarks(run: Run) -> list[Finding]:
 
 
 def kept(run: Run) -> str:
-    if run.launch in ("kernel", ""):
+    if run.launch in ("kernel", "script", "notebook", ""):
         return ""
     if run.kept:
         names = one_line(", ".join(run.kept), 400)

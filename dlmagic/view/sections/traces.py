@@ -94,8 +94,8 @@ def _listed(found: list[Incident], raising: bool) -> Stack:
 
 def worth_showing(run: Run, raising: bool) -> list[Incident]:
     found = incidents(run)
-    if raising:  # of an error that no loader had a part in, the kernel's traceback says it all
-        found = [incident for incident in found if incident.workers or incident.phase or not incident.ended_run]
+    if raising:  # the kernel's traceback lacks only locals, and those matter where a sample was being made
+        found = [i for i in found if i.workers or i.phase in ("iter", "fetch", "collate") or not i.ended_run]
     if run.status in ("ok", "failed"):  # where the other workers happened to be only distracts from the error
         found = [incident for incident in found if not incident.is_glimpse]
     return found

@@ -55,11 +55,11 @@ def is_calm(run: Run) -> bool:
 
 def _without_cause(run: Run) -> str:
     if run.status == "crashed":
-        return f"The cell's process died{f' of {one_line(run.process.signal)}' if run.process.signal else ''}."
+        return f"The {run.subject}'s process died{f' of {one_line(run.process.signal)}' if run.process.signal else ''}."
     if run.status == "failed" and run.error:
         fatal = next((loader for loader in run.loaders if loader.fatal), None)
         place = f"while reading {words.loader_name(fatal)}" if fatal else "outside any loader"
-        return f"The cell raised {one_line(run.error.type)} {place}."
+        return f"The {run.subject} raised {one_line(run.error.type)} {place}."
     return "No problem found in a loader up to then."
 
 

@@ -106,7 +106,7 @@ def node(run: Run, loader: Loader) -> Stack:
         absent = (
             "No worker has started."
             if loader.settings.get("num_workers")
-            else "No workers: the cell's process fetches the samples."
+            else f"No workers: the {run.subject}'s process fetches the samples."
         )
         return Stack({"none": paragraph(absent), "settings": aside(settings(loader))})
     shown, rest = focus.workers(loader)
