@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from dlmagic.record.codec import RecordError
     from dlmagic.record.model import Run, load
     from dlmagic.session import last_run
+    from dlmagic.shipping.spawning import portable
     from dlmagic.watching import watch
 
 __version__ = "0.1.0"
@@ -26,6 +27,7 @@ __all__ = [
     "last_run",
     "load",
     "load_ipython_extension",
+    "portable",
     "unload_ipython_extension",
     "watch",
 ]
@@ -37,6 +39,7 @@ _HOMES = {
     "last_run": "session",
     "load": "record.model",
     "load_ipython_extension": "magics",
+    "portable": "shipping.spawning",
     "unload_ipython_extension": "magics",
     "watch": "watching",
 }

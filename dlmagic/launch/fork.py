@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
-import json
 import os
 import shutil
 import sys
@@ -13,22 +11,23 @@ import traceback
 import warnings
 from typing import Any, NoReturn
 
-from dlmagic.launch import child, group
+from dlmagic.launch import child, cuda, group
 from dlmagic.launch.cell import Cell
 from dlmagic.launch.isolation import Isolation
+from dlmagic.launch.messages import send_through
 from dlmagic.launch.subprocesses import supervise
 from dlmagic.launch.supervisor import Supervisor
-from dlmagic.probe import channel, descriptors
-from dlmagic.probe.channel import Channel
+from dlmagic.probe import channel, descriptors, system
 
 
 def obstacle() -> str | None:
     """Why this kernel cannot be forked, if it cannot."""
     if sys.platform != "linux":
         return "macOS is unsafe to fork" if sys.platform == "darwin" else "this system cannot fork"
-    torch = sys.modules.get("torch")
-    if torch and torch.cuda.is_initialized():
-        return "the kernel has initialised CUDA, which a fork cannot use"
+    if not system.HAS_PROC:
+        return "without /proc, a fork would move the kernel's file positions"
+    if cuda.is_lost_in_a_fork():
+        return "the kernel has touched CUDA, which a fork cannot use"
     return None
 
 
@@ -69,28 +68,9 @@ def _become_cell(
         isolation.enter_child(scratch)
         link = channel.connect(supervisor.invitation, capture=True)
         if kernel := getattr(shell, "kernel", None):
-            _send_through(link, kernel, cell.number)
+            send_through(link, kernel, cell.number)
         child.run(shell, cell, supervisor.options, link, supervisor.invitation, isolation.flush_writers)
     except BaseException:
         os.write(2, traceback.format_exc().encode(errors="replace"))
     finally:
         os._exit(1)  # never return into the kernel's own loop
-
-
-def _send_through(link: Channel, kernel: Any, number: int | None) -> None:
-    """The kernel's sockets do not work here. Displays, results and widgets all go through Session.send."""
-    session = kernel.session
-
-    def send(stream: Any, message: Any, content: Any = None, *args: Any, **kwargs: Any) -> None:
-        metadata, buffers = kwargs.get("metadata"), kwargs.get("buffers")
-        if isinstance(message, dict):
-            content, metadata, buffers = message["content"], message["metadata"], buffers or message.get("buffers")
-            message = message["header"]["msg_type"]
-        content = json.loads(session.pack(content or {}))
-        if message == "execute_result" and number is not None:
-            content["execution_count"] = number
-        child.send_message(link, message, content, json.loads(session.pack(metadata or {})), buffers)
-
-    session.send = send
-    # For a top-level await: the kernel's own loop is running, in the kernel.
-    kernel.shell.loop_runner = asyncio.run

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
+import secrets
 import select
 import socket
+import sys
 import tempfile
 import threading
 from typing import Any
 
+from dlmagic.probe import system
 from dlmagic.record import events, page
 from dlmagic.record.events import Invitation
 from dlmagic.record.page import Page
+
+if sys.platform == "win32":
+    from dlmagic.probe import named_pipes
 
 # dlmagic's descriptors in this process. They are counted apart from the user's, and a forked worker closes them.
 own_descriptors: set[int] = set()
@@ -65,6 +72,8 @@ class Channel:
                 self.fd = -1
 
     def supervisor_gone(self) -> bool:
+        if sys.platform == "win32":
+            return self.fd >= 0 and named_pipes.is_broken(self.fd)
         if self.fd < 0 or not hasattr(select, "poll"):
             return False
         poller = select.poll()
@@ -79,6 +88,19 @@ class Channel:
 
 def connect(invitation: Invitation, capture: bool) -> Channel:
     """Join a run. With `capture`, descriptors 1 and 2 become pipes to the supervisor."""
+    if sys.platform == "win32":
+        tag = f"dlmagic-{secrets.token_hex(8)}"
+        shared, streams = named_pipes.page_named(tag), (1, 2) if capture else ()
+
+        def dial(stream: int) -> int:
+            return named_pipes.dial(
+                invitation.address, hello(invitation, page=tag, stream=stream, streams=len(streams))
+            )
+
+        joined = Channel(dial(0), shared)
+        for target in streams:
+            _become_stream(dial(target), target)
+        return joined
     with contextlib.ExitStack() as temporary, socket.socket(socket.AF_UNIX) as link:
         link.settimeout(None)
         link.connect(invitation.address)
@@ -97,6 +119,17 @@ def connect(invitation: Invitation, capture: bool) -> Channel:
         return Channel(link.detach(), shared)
 
 
+def _become_stream(pipe: int, target: int) -> None:
+    os.dup2(pipe, target)
+    os.close(pipe)
+    name = "stdout" if target == 1 else "stderr"
+    stream = getattr(sys, name)
+    # With no console Python has no stream, and with one it writes by calls that fail on a pipe.
+    if stream is None or type(getattr(getattr(stream, "buffer", None), "raw", None)).__name__ == "_WindowsConsoleIO":
+        raw = io.FileIO(target, "w", closefd=False)
+        setattr(sys, name, io.TextIOWrapper(raw, "utf-8", "backslashreplace", newline="\n", write_through=True))
+
+
 def hello(invitation: Invitation, **fields: Any) -> bytes:
     who = {"loader": invitation.loader, "worker": invitation.worker, "crew": invitation.crew}
     return events.encode("hello", token=invitation.token, pid=os.getpid(), **who, **fields)
@@ -112,7 +145,7 @@ def fill_standard_descriptors() -> None:
 
 
 def _anonymous_file() -> int:
-    if hasattr(os, "memfd_create"):
+    if system.HAS_PROC and hasattr(os, "memfd_create"):
         return os.memfd_create("dlmagic")
     with tempfile.TemporaryFile() as file:
         return os.dup(file.fileno())

@@ -8,8 +8,10 @@ import errno
 import mmap
 import os
 import platform
+import re
 import sys
 import threading
+from collections.abc import Iterator
 
 import psutil
 
@@ -17,6 +19,10 @@ import psutil
 HAS_PROC = sys.platform == "linux" and os.path.isdir("/proc/self/fd") and not os.environ.get("DLMAGIC_PORTABLE")
 _KCMP = {"x86_64": 312, "aarch64": 272}.get(platform.machine())
 _NANOSECOND = 1e-9
+_CGROUP_MEMORY = (
+    ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.stat", "anon"),
+    ("/sys/fs/cgroup/memory/memory.limit_in_bytes", "/sys/fs/cgroup/memory/memory.stat", "total_rss"),
+)
 
 
 def read(path: str) -> str:
@@ -44,6 +50,8 @@ def descriptor_limit() -> int | None:
 
 def open_descriptors() -> list[int]:
     """May include numbers that are closed by the time they are used."""
+    if sys.platform == "win32":  # the C runtime keeps no list
+        return list(range(256))
     try:
         return sorted(map(int, os.listdir("/proc/self/fd" if HAS_PROC else "/dev/fd")))
     except OSError as error:
@@ -117,12 +125,37 @@ def waits_on_private_futex(task: int) -> bool:
     return len(call) > 4 and call[0] == futex and bool(int(call[2], 16) & 128) and not int(call[4], 16)
 
 
+def _mappings(pid: int) -> Iterator[tuple[range, str, int, str]]:
+    """Addresses, permissions, offset in the file and its path."""
+    for line in read(f"/proc/{pid}/maps").splitlines() if HAS_PROC else ():
+        parts = line.split(maxsplit=5)
+        if len(parts) == 6 and parts[5].startswith("/"):
+            start, end = (int(address, 16) for address in parts[0].split("-"))
+            yield range(start, end), parts[1], int(parts[2], 16), parts[5]
+
+
 def mapped_files(pid: int) -> dict[str, int]:
     """For each mapped file other than a library, the end of the furthest mapping in it."""
     ends: dict[str, int] = {}
-    for line in read(f"/proc/{pid}/maps").splitlines() if HAS_PROC else ():
-        parts = line.split(maxsplit=5)
-        if len(parts) == 6 and parts[5].startswith("/") and ".so" not in os.path.basename(parts[5]):
-            start, end = (int(address, 16) for address in parts[0].split("-"))
-            ends[parts[5]] = max(ends.get(parts[5], 0), int(parts[2], 16) + end - start)
+    for addresses, _, offset, path in _mappings(pid):
+        if ".so" not in os.path.basename(path):
+            ends[path] = max(ends.get(path, 0), offset + len(addresses))
     return ends
+
+
+def mapping_at(address: int) -> tuple[str, int, str] | None:
+    """The file that is mapped at an address of this process, the offset in it, and the permissions."""
+    for addresses, permissions, offset, path in _mappings(os.getpid()):
+        if address in addresses:
+            return path, offset + address - addresses.start, permissions
+    return None
+
+
+def available_memory() -> int:
+    """What a new process could take, within the limit of a container."""
+    available = int(psutil.virtual_memory().available)
+    for limit_file, stat_file, field in _CGROUP_MEMORY if HAS_PROC else ():
+        limit, used = read(limit_file).strip(), re.search(rf"^{field} (\d+)", read(stat_file), re.M)
+        if limit.isdigit() and used:
+            available = min(available, int(limit) - int(used[1]))
+    return available

@@ -1,0 +1,1 @@
+"""Pickling what a notebook has made, for a process that never ran the notebook."""

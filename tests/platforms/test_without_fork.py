@@ -1,0 +1,148 @@
+"""What Windows and macOS get. On Linux, the Linux-only sources are switched off and workers are spawned."""
+
+import contextlib
+import sys
+
+import psutil
+import pytest
+
+from tests.casebook.case import Case
+from tests.conftest import PRELUDE
+from tests.kernel import Notebook, survivors
+
+pytestmark = pytest.mark.xdist_group("without-fork")
+LIMIT = 400  # Wine needs a long time to import torch
+
+FAULTY = """
+class Faulty(Dataset):
+    def __init__(self, fault):
+        self.fault = fault
+    def __len__(self):
+        return 8
+    def __getitem__(self, i):
+        if i == 5:
+            print("reached five", file=sys.stderr)
+            self.fault()
+        return i
+"""
+
+
+def workers_of(notebook):
+    def is_helper(process):
+        with contextlib.suppress(psutil.Error):
+            return "resource_tracker" in " ".join(process.cmdline()) and process.ppid() == notebook.process.pid
+        return False
+
+    return [process for process in notebook.process.children(recursive=True) if not is_helper(process)]
+
+
+@pytest.fixture(scope="module")
+def _kernel(tmp_path_factory):
+    kernel = Notebook(tmp_path_factory.mktemp("without-fork"), DLMAGIC_PORTABLE="1")
+    kernel.ok(f"{PRELUDE}\ntorch.multiprocessing.set_start_method('spawn', force=True)", LIMIT)
+    yield kernel
+    kernel.close()
+
+
+@pytest.fixture
+def notebook(_kernel):
+    _kernel.ok(FAULTY)
+    yield _kernel
+    assert not survivors(workers_of(_kernel), 10)
+
+
+def test_the_hidden_traceback_is_shown_and_diagnosed(notebook):
+    result = notebook.run("%%dlrun\nlist(DataLoader(Faulty(None), num_workers=1))", LIMIT)
+    record = notebook.record()
+    [finding] = notebook.problems()
+    assert (record["launch"], finding["code"]) == ("fresh", "notebook-definition")
+    assert "dlmagic.portable(Faulty(None))" in finding["fix"]
+    assert "[worker 0] AttributeError" in result.stderr
+    assert "'Faulty'" in record["loaders"][0]["workers"][0]["stderr"]
+    assert "Not checked here" in result.report
+
+
+def test_portable_cures_it_in_an_ordinary_cell(notebook):
+    cell = "print(sum(DataLoader(dlmagic.portable(Faulty(lambda: None)), num_workers=1)).item())"
+    assert notebook.ok(cell, LIMIT).stdout.split()[-1] == "28"
+
+
+def test_mixed_dtypes_in_a_concat_dataset(notebook):
+    case = Case.named("video_labels_int_and_float")
+    case.prepare(notebook)
+    notebook.ok("dlmagic.portable(videos)")
+    case.check_broken(notebook, "--workers 1")
+
+
+def test_a_crashing_worker(notebook):
+    crash = "lambda: __import__('faulthandler')._read_null()" if sys.platform == "win32" else "os.abort"
+    notebook.run(f"%%dlrun\nlist(DataLoader(dlmagic.portable(Faulty({crash})), num_workers=1))", LIMIT)
+    [finding] = notebook.problems()
+    [worker] = notebook.record()["loaders"][0]["workers"]
+    assert finding["code"] == "worker-crash"
+    assert (worker["status"], worker["last_index"]) == ("crashed", 5)
+    assert worker["dataset"]["relation"] == "pickled-copy"
+    assert "reached five" in worker["stderr"]
+    assert "self.fault()" in worker["stack"]
+
+
+def test_timeout(notebook):
+    """The timeout also covers the start of a worker, so it must leave time for that."""
+    seconds = 40 if sys.platform == "win32" else 15
+    notebook.ok("stuck = dlmagic.portable(Faulty(lambda: time.sleep(900)))")
+    cell = f"%%dlrun --timeout {seconds}\nlist(DataLoader(stuck, num_workers=1))"
+    assert "RunTimeout" in notebook.run(cell, LIMIT).error
+    [finding] = notebook.problems()
+    assert finding["code"] == "hang"
+    assert "time.sleep(900)" in notebook.record()["loaders"][0]["workers"][0]["stack"]
+
+
+def test_an_interrupt_ends_the_whole_tree(notebook):
+    result = notebook.start("""
+        %%dlrun
+        import subprocess
+        subprocess.Popen([sys.executable, "-c", "import time; time.sleep(900)"])
+        try:
+            print("ready")
+            time.sleep(900)
+        finally:
+            print("cleaned up")
+    """)
+    notebook.wait(result, until=lambda result: "ready" in result.stdout, limit=LIMIT)
+    tree = workers_of(notebook)
+    notebook.interrupt()
+    notebook.wait(result)
+    assert notebook.record()["status"] == "interrupted"
+    assert "cleaned up" in result.stdout
+    assert len(tree) >= 2
+    assert not survivors(tree, 0)
+
+
+def test_what_cannot_travel_runs_in_the_kernel(notebook):
+    notebook.ok("feeds = {'live': (n for n in range(3))}")
+    result = notebook.ok(
+        "%%dlrun\nfirst = next(feeds['live'])\nlist(DataLoader(dlmagic.portable(Faulty(int)), num_workers=1))", LIMIT
+    )
+    record = notebook.record()
+    assert record["launch"] == "kernel"
+    assert "feeds['live'] (generator) cannot travel" in record["launch_reason"]
+    assert "[worker 0] reached five" in result.stderr
+    assert (record["loaders"][0]["workers"][0]["samples"], notebook.value("first")) == (8, 0)
+
+
+def test_a_fork_is_refused(notebook):
+    error = notebook.run("%%dlrun --launch fork\npass").error
+    assert error.startswith("LaunchError: The cell cannot run in a fork")
+    assert "--launch fresh" in error
+
+
+def test_data_that_would_not_fit_twice_stays_in_the_kernel(notebook):
+    notebook.ok("""
+        import psutil
+        # Memory that is never touched takes none, until it is copied.
+        vast = [np.empty(1 << 30, "B") for _ in range((psutil.virtual_memory().total >> 30) + 1)]
+    """)
+    notebook.ok("%%dlrun\nlen(vast)")
+    assert "a copy of the cell's data would take" in notebook.record()["launch_reason"]
+    assert "LaunchError: a copy" in notebook.run("%%dlrun --launch fresh\nlen(vast)").error
+    notebook.ok("del vast")
