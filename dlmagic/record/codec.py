@@ -28,12 +28,12 @@ def encode(value: Any) -> Any:
         return [encode(item) for item in value]
     if isinstance(value, dict):
         return {key: encode(item) for key, item in value.items()}
-    return {name: encode(getattr(value, name)) for name in _hints(type(value))}
+    return {name: encode(getattr(value, name)) for name in _hints(value.__class__)}
 
 
 def decode(cls: type[T], data: Any) -> T:
     """Unknown keys are ignored and absent ones take their defaults, so added keys need no new format."""
-    return _decoder(cls)(data)
+    return _decoder(typing.cast(Any, cls))(data)
 
 
 def update(target: Any, data: Any) -> None:
@@ -42,9 +42,14 @@ def update(target: Any, data: Any) -> None:
 
 
 @functools.cache
-def _hints(cls: type) -> dict[str, Any]:
+def _hints(cls: Any) -> dict[str, Any]:
     hints = typing.get_type_hints(cls)
     return {entry.name: hints[entry.name] for entry in dataclasses.fields(cls)}
+
+
+@functools.cache
+def _field_decoders(cls: type) -> dict[str, _Decoder]:
+    return {name: _decoder(hint) for name, hint in _hints(cls).items()}
 
 
 def _expect(data: Any, kind: type, name: str) -> Any:
@@ -54,11 +59,11 @@ def _expect(data: Any, kind: type, name: str) -> Any:
 
 
 def _fields(cls: type, data: Any) -> dict[str, Any]:
-    hints, values = _hints(cls), {}
+    decoders, values = _field_decoders(cls), {}
     for name, value in _expect(data, dict, "an object").items():
-        if name in hints:
+        if name in decoders:
             try:
-                values[name] = _decoder(hints[name])(value)
+                values[name] = decoders[name](value)
             except RecordError as error:
                 raise RecordError(f"{name}: {error}") from None
     return values

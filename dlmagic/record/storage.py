@@ -15,6 +15,10 @@ MAX_BYTES = 64 << 20
 MAX_DEPTH = 64
 
 
+class NotARecord(RecordError):
+    """Sound JSON that is something else."""
+
+
 def write(file: str | os.PathLike[str], data: dict[str, Any]) -> None:
     write_text(file, json.dumps(data, separators=(",", ":"), allow_nan=False))
 
@@ -22,8 +26,12 @@ def write(file: str | os.PathLike[str], data: dict[str, Any]) -> None:
 def write_text(file: str | os.PathLike[str], text: str) -> None:
     """Replace the file in one step, so that a reader or a kill never meets half of it."""
     path = Path(file).expanduser()
+    if path.exists() and not path.is_file():  # a device or a pipe must not be replaced
+        path.write_text(text, encoding="utf-8", errors="backslashreplace")
+        return
+    path = Path(os.path.realpath(path))  # nor must a link
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}.partial")
+    partial = path.with_name(f".{path.name[:40]}.{os.getpid()}.{threading.get_ident()}.partial")
     try:
         partial.write_text(text, encoding="utf-8", errors="backslashreplace")
         partial.replace(path)
@@ -32,23 +40,35 @@ def write_text(file: str | os.PathLike[str], text: str) -> None:
 
 
 def read(file: str | os.PathLike[str]) -> dict[str, Any]:
+    name, data = os.fspath(file), read_json(file, "record", MAX_BYTES, MAX_DEPTH)
+    if not isinstance(data, dict) or type(data.get("format")) is not int or data["format"] < 1:
+        raise NotARecord(f"{name} is not a dlmagic record: it has no format number")
+    if data["format"] > FORMAT:
+        raise RecordError(f"{name} has format {data['format']}, and this dlmagic reads up to {FORMAT}: upgrade it")
+    if "status" not in data:
+        raise NotARecord(f"{name} is not a dlmagic record: it has no status")
+    return data
+
+
+def read_json(file: str | os.PathLike[str], what: str, max_bytes: int, max_depth: int) -> Any:
+    """JSON from anyone, within limits."""
     name = os.fspath(file)
     with Path(file).expanduser().open("rb") as stream:
-        raw = stream.read(MAX_BYTES + 1)
-    if len(raw) > MAX_BYTES:
-        raise RecordError(f"{name} is over the limit of {MAX_BYTES >> 20} MB for a record")
-    too_deep = RecordError(f"{name} is nested deeper than the limit of {MAX_DEPTH} levels")
+        size = os.fstat(stream.fileno()).st_size  # 0 for a pipe
+        raw = stream.read(size or max_bytes + 1) if size <= max_bytes else b""
+    if max(size, len(raw)) > max_bytes:
+        raise RecordError(f"{name} is over the limit of {max_bytes >> 20} MB for a {what}")
+    too_deep = RecordError(f"{name} is nested deeper than the limit of {max_depth} levels")
     try:
         data = json.loads(raw)  # given bytes, it detects the encoding and skips a byte order mark
     except RecursionError:
         raise too_deep from None
+    except UnicodeDecodeError as error:
+        raise RecordError(f"{name} is not a {what}: byte {error.start} is not {error.encoding.upper()} text") from None
     except ValueError as error:
-        raise RecordError(f"{name} is not JSON, or is cut off: {error}") from None
-    if not isinstance(data, dict) or type(data.get("format")) is not int or data["format"] < 1 or "status" not in data:
-        raise RecordError(f"{name} is not a dlmagic record: it has no format number and status")
-    if data["format"] > FORMAT:
-        raise RecordError(f"{name} has format {data['format']}, and this dlmagic reads up to {FORMAT}: upgrade it")
-    if _deeper_than(data, MAX_DEPTH):
+        reason = f"it is not JSON, or is cut off ({error})" if raw.strip() else "it is empty"
+        raise RecordError(f"{name} is not a {what}: {reason}") from None
+    if isinstance(data, dict | list) and _deeper_than(data, max_depth):
         raise too_deep
     return data
 
