@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 from dlmagic.diagnose import diagnose
@@ -23,9 +25,20 @@ class Memory:
     cell: Cell | None = None
     options: Options | None = None
     raised: Raised | None = None
+    history_line: int = 0  # of the notebook cell that it ran in, in IPython's input history
+    name_ids: dict[str, int] = field(default_factory=dict)  # to tell which of the kernel's names were set since
+
+
+@dataclass
+class Scanned:
+    """What %dlreplay needs to know of a scan."""
+
+    expression: str
+    fatal: set[int]  # samples that crashed or hung
 
 
 last: Memory | None = None
+scanned_since: Scanned | None = None  # the last scan, if no run has followed it
 
 
 def last_run() -> Run | None:
@@ -34,8 +47,16 @@ def last_run() -> Run | None:
 
 
 def remember(memory: Memory) -> None:
-    global last
-    last = memory
+    global last, scanned_since
+    last, scanned_since = memory, None
+    if shell := getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)():
+        memory.history_line = len(shell.history_manager.input_hist_raw) - 1
+        memory.name_ids = {name: id(value) for name, value in list(shell.user_ns.items())}
+
+
+def remember_scan(scan: Scanned) -> None:
+    global scanned_since
+    scanned_since = scan
 
 
 class Shown(Frontend):
@@ -59,11 +80,16 @@ def run_and_diagnose(shell: Any, cell: Cell, options: Options, frontend: Fronten
     return outcome
 
 
-def run_and_show(shell: Any, cell: Cell, options: Options) -> BaseException | None:
-    """Returns the exception that the kernel should raise."""
+def run_and_show(
+    shell: Any, cell: Cell, options: Options, review: Callable[[Memory], None] = lambda memory: None
+) -> BaseException | None:
+    """Returns the exception that the kernel should raise. `review` may amend the findings before they are shown."""
     shown = Shown(shell, options.quiet)
     outcome = run_and_diagnose(shell, cell, options, shown)
-    remember(Memory(outcome.run, cell, options, outcome.raised))
+    remember(memory := Memory(outcome.run, cell, options, outcome.raised))
     exception = outcome.exception if not options.no_raise or outcome.run.status == "interrupted" else None
-    shown.finish(outcome.run, raising=exception is not None)
+    try:
+        review(memory)
+    finally:
+        shown.finish(outcome.run, raising=exception is not None)
     return exception

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from dlmagic.magics.remedies import RemedyMagics
 from dlmagic.magics.running import RunMagics
 
-_GROUPS = (RunMagics,)
+_GROUPS = (RunMagics, RemedyMagics)
 
 
 def load_ipython_extension(shell: Any) -> None:
@@ -21,8 +22,7 @@ def unload_ipython_extension(shell: Any) -> None:
         magics = manager.registry.pop(group.__name__, None)
         if magics is None:
             continue
-        if isinstance(magics, RunMagics):
-            magics.stop_watching()
+        magics.close()
         for kind, table in magics.magics.items():
             for name in table:
                 manager.magics[kind].pop(name, None)

@@ -11,6 +11,7 @@ from typing import Any
 
 from IPython.core.error import UsageError
 
+LAUNCHES = ("auto", "fork", "fresh", "kernel")
 _WORD = re.compile(r"""(?:'[^']*'|"[^"]*"|\S)+""")
 
 

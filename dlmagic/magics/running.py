@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import multiprocessing
 from typing import Any, NoReturn
 
@@ -44,9 +45,15 @@ class RunMagics(Magics):
     )
     @argument(
         "--launch",
-        choices=("auto", "fork", "fresh", "kernel"),
+        choices=arguments.LAUNCHES,
         default="auto",
         help="Where the cell runs: in a fork of the kernel, in a new interpreter, or in the kernel itself.",
+    )
+    @argument(
+        "--verify",
+        action="store_true",
+        help="Test the first finding by experiment. The cell runs five more times, three of them with one thing "
+        "changed, so its side effects, such as files that it writes, happen again.",
     )
     @argument("--no-raise", action="store_true", help="Do not raise the cell's error.")
     @argument("--quiet", action="store_true", help="Show no report unless there is a finding.")
@@ -83,8 +90,17 @@ class RunMagics(Magics):
             raise UsageError(f"%%dlrun takes only flags, not {' '.join(parsed.loader)}. Code goes on the lines below.")
         else:
             job = Cell.of_magic(line, cell)
-        if error := session.run_and_show(self.shell, job, options):
+        if error := session.run_and_show(self.shell, job, options, functools.partial(self._review, parsed.verify)):
             raise_in_cell(self.shell, error)
+
+    def _review(self, verifying: bool, memory: Any) -> None:
+        from dlmagic.remedy import names
+
+        if verifying:
+            from dlmagic.remedy.verify.command import verify
+
+            verify(self.shell, memory)
+        names.add_keep_hints(self.shell, memory)
 
     @magic_arguments()
     @argument("state", choices=("on", "off"))
@@ -94,11 +110,11 @@ class RunMagics(Magics):
         from dlmagic.watching import CellWatcher
 
         if arguments.parse(self.dlwatch, line).state == "off":
-            self.stop_watching()
+            self.close()
         elif not self._watcher:
             self._watcher = CellWatcher(self.shell)
 
-    def stop_watching(self) -> None:
+    def close(self) -> None:
         watcher, self._watcher = self._watcher, None
         if watcher:
             watcher.close()

@@ -1,0 +1,1 @@
+"""%dlexport: the last run as a file to share."""

@@ -1,0 +1,50 @@
+"""A notebook that reproduces a run."""
+
+from __future__ import annotations
+
+import re
+
+import nbformat
+from nbformat import v4
+
+from dlmagic.record import secrets
+from dlmagic.record.model import Run
+from dlmagic.remedy.export import markdown
+
+_RESET = re.compile(r"^%reset(\s+-[fs]+|\s+--aggressive)*\s*$", re.MULTILINE)
+_LOAD = re.compile(r"^\s*%(re)?load_ext\s+dlmagic\b", re.MULTILINE)
+_KEEPING = re.compile(r"\A(\s*%%dlrun)(?=[^\n]*--(keep|launch[ =]kernel))")
+# Lines that only look at an earlier run, would wait for the keyboard, or would write files again.
+_ONLY_LOOKING = re.compile(r"^%(dlscan|dltune|dlreplay|dlpanel|dlexport|debug)(?!\S).*\n?", re.MULTILINE)
+_PREFACE = (
+    "Run all cells to reproduce it. They are the cells that had run without error before it, in that order. Files "
+    "that they read are not included, and values that look like secrets are masked."
+)
+
+
+def earlier_cells(history: list[str], failed: set[int]) -> list[str]:
+    """`failed` holds positions in `history`."""
+    cells: list[str] = []
+    for position, source in enumerate(history):
+        if position in failed and not _KEEPING.match(source):
+            continue
+        if position in failed:  # it failed, and later cells use the names that it left
+            source = _KEEPING.sub(r"\1 --no-raise", source)
+        if resets := list(_RESET.finditer(source)):
+            cells, source = [], source[resets[-1].end() :]
+        cells.append(_ONLY_LOOKING.sub("", source).strip("\n"))
+    return [cell for cell in cells if cell.strip()]
+
+
+def render(run: Run, earlier: list[str], cell: str) -> str:
+    sources = [*earlier, _ONLY_LOOKING.sub("", cell)]
+    if not any(map(_LOAD.search, sources)):
+        sources.insert(0, "%load_ext dlmagic")
+    cells = [
+        v4.new_markdown_cell(f"# A run of a PyTorch data loader\n\n{markdown.headline(run)}\n\n{_PREFACE}"),
+        *(v4.new_code_cell(secrets.mask(source)) for source in sources),
+        v4.new_markdown_cell(markdown.findings_of(run)),
+        v4.new_markdown_cell(markdown.versions_of(run)),
+    ]
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    return str(nbformat.writes(v4.new_notebook(cells=cells, metadata={"kernelspec": kernel})))

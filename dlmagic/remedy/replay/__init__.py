@@ -1,0 +1,1 @@
+"""%dlreplay: repeat a failed fetch as its worker made it."""

@@ -1,0 +1,1 @@
+"""%dltune: measure a loader under several settings, within a budget."""
