@@ -48,6 +48,15 @@ def _shape(variant: Variant) -> tuple[int, ...]:
     return tuple(variant.shape or ())
 
 
+def _subject(loader: Loader, entry: Field, odd: Variant) -> str:
+    samples = words.samples(loader, odd.examples, odd.count)
+    return (
+        words.sentence(samples)
+        if words.field(entry.path) == "the sample"
+        else f"In {samples}, {words.field(entry.path)}"
+    )
+
+
 def _contrast(loader: Loader, groups: list[Variant], label: Callable[[Variant], str]) -> str:
     return "; ".join(f"{label(v)} in {words.samples(loader, v.examples, v.count)}" for v in groups[:3])
 
@@ -132,7 +141,9 @@ def _shapes_differ(
         finding.detail += " That is how a worker reports a first sample that is larger than the others."
     total = sum(variant.count for variant in groups)
     if groups[0].count >= 0.7 * total and not entry.ragged and len(groups) <= 3:
-        finding.title = f"In {words.samples(loader, groups[1].examples)}, {name} has {label(groups[1])}; the others have {label(groups[0])}."
+        finding.title = (
+            f"{_subject(loader, entry, groups[1])} has {label(groups[1])}; the others have {label(groups[0])}."
+        )
         advice = 'Bring it to the same shape in the dataset: resize, pad, or for images .convert("RGB").'
         return _offer_leaving_out(finding, loader, groups[1:], advice)
     finding.title = f"{name} has a different shape from sample to sample, so it cannot be stacked."
@@ -170,11 +181,8 @@ def _explain(finding: Finding, loader: Loader, incident: Incident) -> Finding | 
                 yield entry, _usual_first(loader, entry, groups, key)
 
     for entry, groups in differing((), _kind):
-        found, usual = ("None" if v.type == "NoneType" else f"a {v.type}" for v in (groups[1], groups[0]))
-        subject = words.samples(loader, groups[1].examples, groups[1].count)
-        finding.title = (
-            f"In {subject}, {words.field(entry.path)} is" if entry.path else f"{words.sentence(subject)} is"
-        ) + f" {found}; in the others it is {usual}."
+        found, usual = ("None" if v.type == "NoneType" else f"{words.a(v.type)}" for v in (groups[1], groups[0]))
+        finding.title = f"{_subject(loader, entry, groups[1])} is {found}; in the others it is {usual}."
         advice = "Return the same types for every sample."
         if found == "None":
             advice = "Find why it is None: often an except that swallows an error, or a branch with no return."
@@ -195,7 +203,7 @@ def _explain(finding: Finding, loader: Loader, incident: Incident) -> Finding | 
             what = (
                 "None"
                 if variant.type == "NoneType"
-                else f"a {variant.type}" + f" of {variant.dtype}" * (variant.role == "array")
+                else f"{words.a(variant.type)}" + f" of {variant.dtype}" * (variant.role == "array")
             )
             finding.title = f"{words.field(entry.path)} is {what}, which default_collate cannot batch."
             finding.evidence["field"] = entry.path

@@ -66,7 +66,9 @@ def shared_file_offset(run: Run, loader: Loader) -> Iterator[Finding]:
     (entry, readers), entries = shared[0], [entry for entry, _ in shared]
     natives = [holding for holding in loader.holdings if holding.kind == "connection"]
     if entry.owner:
-        owner = f"{words.held(loader, entry.owner, entry.holder)}, a {entry.owner_type} on descriptor {entry.fd},"
+        owner = (
+            f"{words.held(loader, entry.owner, entry.holder)}, {words.a(entry.owner_type)} on descriptor {entry.fd},"
+        )
     else:
         guess = (
             f", probably held by {words.listed(words.held(loader, h.path, h.holder) for h in natives)},"

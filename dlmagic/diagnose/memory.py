@@ -206,7 +206,7 @@ def copy_on_write(run: Run, loader: Loader) -> Iterator[Finding]:
         "copy-on-write",
         "warning",
         f"Reading {words.held(loader, largest.path, largest.holder)} copies it into every worker: {words.size(most)} each so far.",
-        f"It is a {largest.type} of {words.count(largest.count, 'Python object')}, about {words.size(largest.bytes)}. Workers "
+        f"It is {words.a(largest.type)} of {words.count(largest.count, 'Python object')}, about {words.size(largest.bytes)}. Workers "
         "share its pages until they write to them, and merely reading an object writes its reference count. It looks "
         f"like a leak, and ends at one whole copy for each of the {len(loader.workers)} workers.",
         f'Store {attribute} in arrays that hold no Python objects: a numpy array for each field, with dtype "S" for text, '

@@ -86,7 +86,8 @@ def waiting(run: Run, loader: Loader) -> Iterator[Finding]:
         return
     # On a crowded machine even handing a ready batch over takes a while, and that is not the loader's doing.
     fetching = cost.seconds / max(1, len(loader.workers)) > 0.5 * pace.wait_seconds
-    if not fetching and share < 0.75:
+    heavy = loader.batch_bytes > 8 << 20 or loader.batch_tensors > 32
+    if not fetching and not heavy:
         return
     finding = Finding(
         "loader-bound", "warning" if _loop_works(loader) else "info", f"{waited}.", evidence=evidence, where=where

@@ -83,7 +83,7 @@ def fork_deadlock(run: Run, loader: Loader) -> Iterator[Finding]:
         finding.title = f"{waits}, on a lock that was held when it was forked."
         finding.detail = f"{name} was locked at that moment. The worker's copy stays locked, because the thread that would release it was not copied."
     else:
-        finding.title = f"{waits}, on a {holding.type} whose threads fork did not copy."
+        finding.title = f"{waits}, on {words.a(holding.type)} whose threads fork did not copy."
         finding.detail = f"{name} had started threads before the fork. The worker's copy believes that they are still there, so nothing does the work."
     finding.detail += words.calls(stall.frames)
     makers = {
@@ -138,19 +138,16 @@ def hang(run: Run, loader: Loader) -> Iterator[Finding]:
         finding.detail = f"{who} is still making progress, and was last{position}. The batch is slow rather than stuck."
         finding.fix = "Allow more time, use smaller batches, or make that function cheaper."
     else:
-        finding.title = f"{who} has been stuck for {words.seconds(stall.seconds)}{position}."
+        finding.title = f"{who} has been stuck for {words.seconds(max(stall.seconds, loader.waiting))}{position}."
         last = stall.frames[-1] if stall.frames else None
         inside = f" inside {words.function(last)} ({last.place})" if last and last is not where else ""
-        line = f" The line is `{where.source}`." if where and where.source else ""
         if stall.busy or stall.holds_gil:
             finding.detail = f"It is running{inside} and getting nowhere: an endless loop, or a very slow step."
             advice = "Bound that loop, and raise an error when the bound is reached."
         else:
-            finding.detail = (
-                f"It is blocked{inside}, using no processor time: it waits for a lock, a file or the network."
-            )
+            finding.detail = f"It is blocked{inside}, using no processor time: it sleeps, or waits for a lock, a file or the network."
             advice = "Give that call a timeout, and check that what it waits for can still happen."
-        finding.detail += f"{line}{words.calls(stall.frames)} The loop has waited {waited}."
+        finding.detail += f"{words.calls(stall.frames)}"
         finding.detail += f" {words.sentence(words.workers(n for n, _ in stalls[1:]))} did not finish either." * (
             len(stalls) > 1
         )
@@ -179,7 +176,7 @@ def caused_by_launch(run: Run) -> Iterator[Finding]:
             "fork-deadlock",
             "error",
             f"The cell waits for ever{words.at(where)} because dlmagic forked the kernel, not because of a fault of yours.",
-            f"{holding.path}, a {holding.type}, has threads in the kernel. The fork that runs this cell has the object but not its threads.",
+            f"{holding.path}, {words.a(holding.type)}, has threads in the kernel. The fork that runs this cell has the object but not its threads.",
             "Run the cell with --launch kernel, or make the pool inside the cell.",
             {"caused_by_launch": True, "owner": holding.path},
             where=where,

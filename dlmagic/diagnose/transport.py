@@ -66,7 +66,7 @@ def _name(loader: Loader, culprit: Culprit) -> str:
         if culprit.name.endswith("<lambda>")
         else f"the function {culprit.name}"
         if culprit.type == "function"
-        else f"a {culprit.name}"
+        else f"{words.a(culprit.name)}"
     )
     return f"{words.path(loader, culprit.path)} is {kind}" + (f" from {culprit.where.place}" if culprit.where else "")
 

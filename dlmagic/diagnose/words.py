@@ -30,6 +30,11 @@ def workers(ids: Iterable[int | None]) -> str:
     return f"worker{'s' * (len(numbers) > 1)} {listed(numbers, 6)}"
 
 
+def a(noun: str) -> str:
+    spelled = noun[:1] in "FLMNRSX" and noun[1:2] not in "aeiouyhlrt"  # NpzFile, SSLSocket
+    return f"{'an' if noun[:1].lower() in 'aeio' or spelled or noun == 'ndarray' else 'a'} {noun}"
+
+
 def sentence(text: str) -> str:
     """For a phrase of ours, never one that starts with the user's names."""
     return text[:1].upper() + text[1:]

@@ -48,9 +48,9 @@ class Isolation:
         self._random_state = random.getstate()
         self._threads = holdings.running_threads()
         self.flush_writers()  # or both processes would write what is buffered
-        self._files = _files_being_read()
+        self._files = files_being_read()
         streams.flush_standard()
-        _pause_openmp()
+        pause_openmp()
 
     def flush_writers(self) -> None:
         for writer in self._writers:
@@ -64,7 +64,7 @@ class Isolation:
         holdings.lost_threads.update(dict.fromkeys(self._threads, True))
         for fd in self._files:
             with contextlib.suppress(OSError):
-                _give_own_position(fd)
+                give_own_position(fd)
         null = os.open(os.devnull, os.O_RDONLY)
         os.dup2(null, 0)
         os.close(null)
@@ -90,7 +90,7 @@ def _access(fd: int) -> int:
     return fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE
 
 
-def _files_being_read() -> dict[int, os.stat_result]:
+def files_being_read() -> dict[int, os.stat_result]:
     files = {}
     for fd in system.open_descriptors():
         with contextlib.suppress(OSError):
@@ -100,7 +100,7 @@ def _files_being_read() -> dict[int, os.stat_result]:
     return files
 
 
-def _give_own_position(fd: int) -> None:
+def give_own_position(fd: int) -> None:
     """The cell's workers still share this descriptor with the cell, as they would in the kernel."""
     import fcntl
 
@@ -121,7 +121,7 @@ def _openmp_libraries(modules_loaded: int) -> list[Any]:
     return [each.dynlib for each in threadpoolctl.ThreadpoolController().select(prefix="libgomp").lib_controllers]
 
 
-def _pause_openmp() -> None:
+def pause_openmp() -> None:
     """A child would wait for ever on libgomp's threads, which fork does not copy. Paused, they restart on demand."""
     for library in _openmp_libraries(len(sys.modules)):
         if hasattr(library, "omp_pause_resource_all"):

@@ -174,6 +174,8 @@ class WorkerMember(Member):
             worker.last_index = self.page.index
         if failure and failure.sample and not worker.signal and not worker.stall:
             worker.last_index = failure.sample.index
+        elif failure and failure.batch and not worker.signal and not worker.stall:
+            worker.last_index = failure.batch[-1]
         worker.status = self._status()
 
     def _status(self) -> str:

@@ -33,7 +33,7 @@ class Meter:
         while members and time.monotonic() >= self._next_memory:  # one reading can take 20 ms, so they take turns
             self._turn += 1
             process, start = members[self._turn % len(members)].process, time.thread_time()
-            process.private_memory = _private_memory(process.pid or 0) or process.private_memory
+            process.private_memory = private_memory(process.pid or 0) or process.private_memory
             self._next_memory = max(self._next_memory, now - 2) + max(time.thread_time() - start, 2e-4) / _MEMORY_SHARE
 
 
@@ -57,7 +57,7 @@ def _cpu_seconds(pid: int) -> float | None:
     return None
 
 
-def _private_memory(pid: int) -> int | None:
+def private_memory(pid: int) -> int | None:
     if system.HAS_PROC:
         return system.rollup("Pss_Anon", pid)
     with contextlib.suppress(psutil.Error, OSError):

@@ -55,7 +55,7 @@ class Recorder:
             omitted = sorted(self._loaders)[_FIRST_LOADERS]
             for table in (self._loaders, self.seats, self.last_raised):
                 table.pop(omitted, None)
-            self.run.loaders_omitted += 1
+            self.run.loaders_omitted = max(self._loaders) + 1 - len(self._loaders)
         self.run.loaders = [self._loaders[key] for key in sorted(self._loaders)]
         return self._loaders.get(number)
 

@@ -107,5 +107,9 @@ def _end(supervisor: Supervisor, child: Child) -> None:
         child.end()
     for member in supervisor.recorder.members():
         exit_code = child.exit_codes.get(member.worker.pid or 0)
-        if exit_code is not None and member.worker.exit_code is None and not (member.frozen and exit_code):
+        if (
+            exit_code is not None
+            and member.worker.exit_code is None
+            and not (member.frozen and (exit_code or member.worker.phase != "idle"))
+        ):
             member.set_exit_code(exit_code)

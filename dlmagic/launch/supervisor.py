@@ -73,6 +73,8 @@ class Supervisor:
         try:
             if kind == "stream":
                 self.frontend.write(event["fd"], event["text"])
+            elif kind == "output":
+                self.output(peer, event["fd"], event["text"].encode(errors="replace"))
             elif kind == "message":
                 self.frontend.message(event)
             elif kind == "custom":

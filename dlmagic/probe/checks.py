@@ -163,7 +163,7 @@ class Checks:
                 pictures = first and not reporter.worker and (reporter.invitation.loader or 0) < _PICTURED_LOADERS
                 samples = batch.collated or [result]
                 reporter.content.scan(result, samples, lambda n: self.locate(batch.index_at(n)), first, pictures)
-            due = self._batches >= self._next_checkpoint or batch.end > self._checked_at + 1
+            due = self._batches >= self._next_checkpoint or batch.end > self._checked_at + 3
             if due and (reporter.budget.allows(reserve=0.2) or (self._close and self._batches == 1)):
                 self._next_checkpoint, self._checked_at = 2 * self._batches, batch.end
                 self.checkpoint()

@@ -100,11 +100,13 @@ def incremented(code: CodeType) -> frozenset[str]:
 
 @functools.lru_cache(1024)
 def only_reads(code: CodeType) -> bool:
-    """Whether the code stores nothing outside its locals, and has no `with`, import or `yield`."""
+    """Whether the code stores nothing outside its locals, and has no `while`, `with`, import or `yield`."""
+    loops = {step.offset for step in _instructions(code) if step.opname in ("FOR_ITER", "EXTENDED_ARG")}
     acts = ("STORE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR", "STORE_SLICE", "DELETE_", "IMPORT_", "LOAD_SPECIAL")
     return not any(
         step.opname.startswith(acts)
         or "WITH" in step.opname
+        or ("JUMP" in step.opname and step.argval <= step.offset and step.argval not in loops)
         or (step.opname == "STORE_DEREF" and step.argval in code.co_freevars)
         or (step.opname == "YIELD_VALUE" and code.co_name != "<genexpr>")
         for step in _instructions(code)

@@ -36,6 +36,7 @@ _REOPENERS = {
 
 # Sockets, pipes and event descriptors that the kernel had before the cell, as (descriptor, inode).
 jupyter_descriptors: set[tuple[int, int]] = set()
+_torch_pipes: set[tuple[int, int]] = set()
 
 
 def remember_jupyter_descriptors() -> None:
@@ -49,6 +50,16 @@ def remember_jupyter_descriptors() -> None:
             status = os.fstat(fd)
             if not stat.S_ISREG(status.st_mode) or status.st_ino in server_logs:
                 jupyter_descriptors.add((fd, status.st_ino))
+
+
+def remember_torch_pipes(walk: Walk) -> None:
+    """In a new worker: the pipes that it came with, and that nothing of the user's holds, are torch's queues."""
+    held = holders(walk)
+    for fd in system.open_descriptors():
+        with contextlib.suppress(OSError):
+            status = os.fstat(fd)
+            if stat.S_ISFIFO(status.st_mode) and fd not in held:
+                _torch_pipes.add((fd, status.st_ino))
 
 
 def descriptor_of(value: Any) -> int | None:
@@ -107,6 +118,8 @@ def _classify(fd: int, status: os.stat_result, node: Node | None) -> tuple[str, 
         return "standard" if fd <= 2 else "dlmagic", ""
     if not node and (fd, status.st_ino) in jupyter_descriptors:
         return "jupyter", ""
+    if (fd, status.st_ino) in _torch_pipes:
+        return "torch", ""
     target = _target(fd, node)
     if stat.S_ISREG(status.st_mode):
         if os.path.basename(target).startswith("torch_") and target.startswith("/dev/shm/"):

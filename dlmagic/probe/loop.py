@@ -109,7 +109,7 @@ class LoopProbe:
 
     def count_batch(self, now: float) -> None:
         self._batches += 1
-        if now - self._gauged_at > max(0.03, (now - self._began) / 32) or self._batches & (self._batches - 1) == 0:
+        if now - self._gauged_at > max(0.03, (now - self._began) / 16) or self._batches & (self._batches - 1) == 0:
             self.gauge()
 
     def gauge(self) -> None:

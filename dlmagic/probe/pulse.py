@@ -29,7 +29,10 @@ _FLUSH_SECONDS = 0.2
 class Pulse:
     """Calls `beat(weight, flush)`; the weight is the time since the last beat, in units of the fastest."""
 
-    def __init__(self, channel: Callable[[], Channel], beat: Callable[[int, bool], None]) -> None:
+    def __init__(
+        self, channel: Callable[[], Channel], beat: Callable[[int, bool], None], flush_seconds: float = _FLUSH_SECONDS
+    ) -> None:
+        self._flush_seconds = flush_seconds
         self._channel = channel
         self._beat = beat
         self._stop = threading.Event()
@@ -52,7 +55,7 @@ class Pulse:
         while not self._stop.wait(_FAST if beats < _FAST_BEATS else _SLOW):
             beats, now = beats + 1, time.monotonic()
             self._channel().page.slots[page.HEARTBEAT] = time.monotonic_ns()
-            flush = now - flushed >= _FLUSH_SECONDS
+            flush = now - flushed >= (self._flush_seconds if beats > 25 else _FLUSH_SECONDS)
             with shield:
                 self._beat(max(1, round((now - last) / _FAST)), flush)
             last, flushed = now, now if flush else flushed

@@ -165,7 +165,7 @@ class WorkerReporter(Reporter):
 
     def after_fetch(self, urgent: bool) -> None:
         now = time.monotonic()
-        if now - self._gauged_at > max(0.03, (now - self._began) / 24) or self.fetches & (self.fetches - 1) == 0:
+        if now - self._gauged_at > max(0.03, (now - self._began) / 8) or self.fetches & (self.fetches - 1) == 0:
             self._gauge()
         if self._moved and not urgent and (checks := self.checks):
             self.survey(checks.walk())  # at once: a worker that reads garbage may crash on it
@@ -179,7 +179,7 @@ class WorkerReporter(Reporter):
             self._gauge(always=True)
 
     def descriptors_are_old(self) -> bool:
-        return time.monotonic() - self._surveyed_at > 1
+        return time.monotonic() - self._surveyed_at > 3
 
     def survey(self, walk: Walk | None) -> None:
         self._surveyed_at = time.monotonic()

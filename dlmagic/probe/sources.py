@@ -111,40 +111,38 @@ def describe(iterator: Any, loader: Any, site: Site | None, stack: list[FrameTyp
     source.knows_worker = any(code.names(body) & {"get_worker_info", "getpid"} for body in walk.user_code())
     source.seeds_in_fetch = any(code.names(body) & {"seed", "manual_seed"} for body in walk.user_code())
     source.resumable = any(code.lookup(type(each), "load_state_dict") for each in (loader, dataset))
-    _find_shuffler(source, {"dataset": dataset} if stream else {"sampler": iterator._index_sampler}, iterator)
+    _find_shuffler(source, iterator, stream)
     return source
 
 
-def _find_shuffler(source: Source, root: dict[str, Any], iterator: Any) -> None:
+def _find_shuffler(source: Source, iterator: Any, stream: bool) -> None:
     """The sampler or stream that is meant to give a new order each time, if there is one."""
-    walk = Walk(root, 200)
+    root = "dataset" if stream else "batch_sampler" if iterator._auto_collation else "sampler"
+    walk = Walk(
+        {root: iterator._dataset if stream else iterator._index_sampler},
+        200,
+        skip=None if stream else iterator._dataset,
+    )
+    flags = [node.value for node in walk.nodes if node.name == "shuffle" and type(node.value) is bool]
+    if flags and not any(flags):
+        return
     holds_generator = any(generators.is_generator(node.value) for node in walk.nodes)
+    helpers = [node.value.__code__ for node in walk.nodes if type(node.value) is FunctionType]
     for node in walk.nodes:
         cls = type(node.value)
-        iterate = code.lookup(cls, "__iter__")
-        if type(iterate) is not FunctionType or (
-            node.parent and "sampler" in root and node.name in ("dataset", "data_source")
-        ):
+        iterate, user = code.lookup(cls, "__iter__"), code.is_user_class(cls)
+        if type(iterate) is not FunctionType:
             continue
-        stored = objects.attributes(node.value)
-        if stored.get("shuffle") is False:
-            return
-        bodies = [iterate.__code__]
-        if code.is_user_class(cls):
-            bodies += [
-                f.__code__ for name in code.names(iterate.__code__) for f in code.functions_of(code.lookup(cls, name))
-            ]
+        called = (
+            function for name in code.names(iterate.__code__) for function in code.functions_of(code.lookup(cls, name))
+        )
+        bodies = [iterate.__code__, *([*helpers, *(function.__code__ for function in called)] if user else [])]
         source.has_set_epoch |= code.lookup(cls, "set_epoch") is not None
-        shuffles = any(code.names(body) & _SHUFFLING for body in bodies)
         if (
-            shuffles
-            or stored.get("shuffle") is True
-            or ("dataset" in root and source.has_set_epoch and holds_generator)
+            any(code.names(body) & _SHUFFLING for body in bodies)
+            or (flags and (user or objects.attributes(node.value).get("shuffle") is True))
+            or (stream and source.has_set_epoch and holds_generator)
         ):
-            source.shuffler = cls.__name__
-            source.shuffler_path = (
-                node.path.replace("sampler", "batch_sampler", 1) if iterator._auto_collation else node.path
-            )
-            source.shuffler_path = source.shuffler_path.replace("batch_sampler.sampler", "sampler")
-            source.shuffler_seeded = code.is_user_class(cls) and any(code.names(body) & _SEEDING for body in bodies)
+            source.shuffler, source.shuffler_path = cls.__name__, node.path.replace("batch_sampler.sampler", "sampler")
+            source.shuffler_seeded = user and (bool(flags) or any(code.names(body) & _SEEDING for body in bodies))
             return

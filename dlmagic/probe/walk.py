@@ -60,12 +60,12 @@ class Node:
 class Walk:
     """Holds strong references, so it must not outlive the check that made it."""
 
-    def __init__(self, roots: dict[str, Any], limit: int = NODE_LIMIT, shallow: bool = False) -> None:
+    def __init__(self, roots: dict[str, Any], limit: int = NODE_LIMIT, skip: Any = None) -> None:
         self.nodes: list[Node] = []
         self.functions: list[FunctionType] = []
         self.classes: dict[type, None] = {}
         queue = deque(Node(value, name, name, None, "", False) for name, value in roots.items() if value is not None)
-        seen: set[int] = set()
+        seen = {id(skip)}
         while queue and len(self.nodes) < limit:
             node = queue.popleft()
             cls = type(node.value)
@@ -73,7 +73,7 @@ class Walk:
                 if id(node.value) in seen:
                     continue
                 seen.add(id(node.value))
-                if node.depth < (3 if shallow else _MAX_DEPTH) and len(queue) < limit and not _is_opaque(cls):
+                if node.depth < _MAX_DEPTH and len(queue) < limit and not _is_opaque(cls):
                     queue.extend(self._children(node))
             self.nodes.append(node)
         self.complete = not queue

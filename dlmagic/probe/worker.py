@@ -13,7 +13,18 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from dlmagic.probe import channel, frames, generators, holdings, pickling, postmortem, pulse, streams, system
+from dlmagic.probe import (
+    channel,
+    descriptors,
+    frames,
+    generators,
+    holdings,
+    pickling,
+    postmortem,
+    pulse,
+    streams,
+    system,
+)
 from dlmagic.probe.budget import FREE_SECONDS
 from dlmagic.probe.channel import Channel
 from dlmagic.probe.checks import CLOSE_EPOCHS
@@ -28,6 +39,7 @@ from dlmagic.record.faults import Error
 from dlmagic.record.model import Identity
 
 FAILURE_TAG = "_dlmagic_failure"
+_FLUSH_SECONDS = 1.5  # its counts are on the page, and failures are sent at once
 current: WorkerProbe | None = None
 
 
@@ -47,16 +59,18 @@ class WorkerProbe:
         self._joining = threading.Lock()
         channel.close_inherited()
         channel.fill_standard_descriptors()
-        streams.divert(streams.write_descriptor, self._patches)
+        # Where the cell has closed 1 or 2, torch's queues have taken those numbers, and must keep them.
+        self._captures = all(map(os.get_inheritable, streams.NAMES))
+        streams.divert(streams.write_descriptor if self._captures else self._send_text, self._patches)
         self._join(invitation)
         self._patches.wrap(sys, "excepthook", self._on_uncaught)
 
     def _join(self, invitation: Invitation) -> None:
-        if invitation.outlives:
+        if invitation.outlives and self._captures:
             self._own_streams = [os.dup(fd) for fd in streams.NAMES]
             channel.own_descriptors.update(self._own_streams)
         try:
-            self.channel = channel.connect(invitation, capture=True)
+            self.channel = channel.connect(invitation, capture=self._captures)
         except OSError:
             self.channel = Channel.closed()
         self.reporter = WorkerReporter(
@@ -65,7 +79,10 @@ class WorkerProbe:
         self._stalls = pulse.StallWatch()
         if self.channel.usable:
             with contextlib.suppress(RuntimeError):  # no thread to be had
-                self._pulse = pulse.Pulse(lambda: self.channel, self._beat)
+                self._pulse = pulse.Pulse(lambda: self.channel, self._beat, _FLUSH_SECONDS)
+
+    def _send_text(self, fd: int, text: str) -> None:
+        self.channel.send("output", fd=fd, text=text)
 
     def run(self, target: Callable[..., None], arguments: tuple[Any, ...], roots: dict[str, Any]) -> None:
         __tracebackhide__ = True
@@ -98,6 +115,7 @@ class WorkerProbe:
             reporter.sharing = Sharing(walk, os.getppid())
             reporter.copies = CopyMeter() if system.HAS_PROC else None
             self.channel.send("holdings", holdings=holdings.survey(walk))
+        descriptors.remember_torch_pipes(walk)
         reporter.survey(walk)
 
     def _hook_torch(self) -> None:
@@ -208,7 +226,7 @@ class WorkerProbe:
         self._seen_fetches = reporter.fetches
         if flush and reporter.unsent:
             reporter.flush()
-        if at_rest and slots[page.UNSENT] and reporter.persistent and flush:
+        if at_rest and slots[page.UNSENT] and reporter.persistent:
             self._settle()
 
     def _settle(self) -> None:
