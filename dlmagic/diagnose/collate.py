@@ -87,7 +87,10 @@ def _offer_conversion(
     else:
         body = f"    samples = [{convert.format(value='sample')} for sample in samples]\n"
     then = fixes.argument(loader, "collate_fn") or (loader.source.collate_fn and loader.source.collate_fn.name)
-    setup = f"def collate_alike(samples):\n{body}    return {f'({then})' if then and not then.isidentifier() else then or 'default_collate'}(samples)"
+    setup = (
+        f"def collate_alike(samples):\n{body}    return "
+        f"{f'({then})' if then and not then.isidentifier() else then or 'default_collate'}(samples)"
+    )
     return fixes.offer(finding, loader, advice, setup, collate_fn="collate_alike")
 
 
@@ -240,7 +243,10 @@ def failed(run: Run, loader: Loader) -> Iterator[Finding]:
     name = collate.name if collate else "default_collate"
     finding.detail = f"{name} raised {words.error(incident.root)}{words.at(incident.where)}."
     if not _explain(finding, loader, incident):
-        finding.title = f"{name} could not batch samples {words.listed(incident.failure.batch, 16)}: {words.error(incident.root, 160)}."
+        finding.title = (
+            f"{name} could not batch samples {words.listed(incident.failure.batch, 16)}: "
+            f"{words.error(incident.root, 160)}."
+        )
         finding.detail += (
             " The samples do not differ in a way that explains it, so the cause is in their values or in the function."
         )

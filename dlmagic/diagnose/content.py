@@ -28,8 +28,10 @@ def aliased_samples(run: Run, loader: Loader) -> Iterator[Finding]:
             "warning",
             f"Every sample is written into {owner}, so a batch repeats its last sample.",
             f"{words.sentence(words.field(alias.path)) if not alias.path else words.field(alias.path)} of "
-            f"{words.count(alias.changed, 'sample')} in one batch changed after {fetch.name if fetch else 'the dataset'} had "
-            "returned it. The loader collects a whole batch before it copies anything, and torch.from_numpy, slices and "
+            f"{words.count(alias.changed, 'sample')} in one batch changed after "
+            f"{fetch.name if fetch else 'the dataset'} had "
+            "returned it. The loader collects a whole batch before it copies anything, and torch.from_numpy, "
+            "slices and "
             "views share memory with their source.",
             copy,
             {"owner": alias.owner, "field": alias.path},

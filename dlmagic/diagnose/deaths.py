@@ -68,7 +68,10 @@ def _crash(loader: Loader, worker: Worker, who: str, finding: Finding) -> Findin
             "blames shared memory, which is not the cause here."
         )
         finding.evidence["file"] = mapping.target
-        finding.fix = "Make the dataset again, so that it maps the file as it is now. Write new versions under another name and rename them."
+        finding.fix = (
+            "Make the dataset again, so that it maps the file as it is now. Write new versions under another name "
+            "and rename them."
+        )
         return finding
     advice = "Check what that line passes to native code for this sample, and validate it first."
     return _offer_skipping(finding, loader, worker.phase, worker.last_index, advice)
@@ -115,7 +118,10 @@ def worker_died(run: Run, loader: Loader) -> Iterator[Finding]:
     else:
         memory = next((gauge.memory for gauge in reversed(worker.history) if gauge.memory), None)
         finding.code, finding.where = "worker-killed", loader.source.iterated
-        finding.title = f"{who} (PID {worker.pid}) was killed by {worker.signal}{_doing(loader, worker.phase, worker.last_index, worker.last_sample)}."
+        finding.title = (
+            f"{who} (PID {worker.pid}) was killed by {worker.signal}"
+            f"{_doing(loader, worker.phase, worker.last_index, worker.last_sample)}."
+        )
         finding.detail = "The signal did not come from a fault in its code." + (
             f" Its memory was steady, at {words.size(memory)} with the pages that it shares." if memory else ""
         )
@@ -126,7 +132,8 @@ def worker_died(run: Run, loader: Loader) -> Iterator[Finding]:
             "SIGXCPU": "The worker reached its limit of processor time. Raise `ulimit -t`, or the job's limit.",
         }.get(
             worker.signal or "",
-            "Look for what sent it: a scheduler's or container's limit, a watchdog, `kill` in a script. Their logs, and dmesg, name the PID.",
+            "Look for what sent it: a scheduler's or container's limit, a watchdog, `kill` in a script. Their "
+            "logs, and dmesg, name the PID.",
         )
     finding.detail += f" The same happened to {words.workers(alike)}." if alike else ""
     yield finding

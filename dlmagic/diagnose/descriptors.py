@@ -12,7 +12,10 @@ from dlmagic.record.faults import Error
 from dlmagic.record.model import Edit, Finding, Loader, Process, Run
 
 _STRATEGY = 'import torch.multiprocessing\ntorch.multiprocessing.set_sharing_strategy("file_system")'
-_RAISE_LIMIT = "import resource\nhard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]\nresource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))"
+_RAISE_LIMIT = (
+    "import resource\nhard = "
+    "resource.getrlimit(resource.RLIMIT_NOFILE)[1]\nresource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))"
+)
 
 
 def _is_exhaustion(error: Error) -> bool:
@@ -48,7 +51,10 @@ def _explain(process: Process, loader: Loader | None, who: str, error: Error | N
     others = max(
         (number for kind, number in process.fd_counts.items() if kind in ("file", "socket", "pipe")), default=0
     )
-    ways = f"Or share tensors by name, which needs no descriptors:{fixes.code(_STRATEGY)}Or raise the limit:{fixes.code(_RAISE_LIMIT)}"
+    ways = (
+        f"Or share tensors by name, which needs no descriptors:{fixes.code(_STRATEGY)}Or raise the "
+        f"limit:{fixes.code(_RAISE_LIMIT)}"
+    )
     if (
         loader
         and loader.workers
@@ -58,8 +64,10 @@ def _explain(process: Process, loader: Loader | None, who: str, error: Error | N
         if in_loop and (loader.retained_batches > 4 or loader.batches * max(1, loader.batch_tensors) >= tensors > 0):
             finding.where, finding.evidence["retained"] = loader.source.iterated, True
             finding.detail = (
-                f"Each tensor that comes from a worker holds one descriptor for as long as it, or a view of it, is alive. "
-                f"The cell keeps them: {words.count(loader.batches, 'batch', 'batches')} of {loader.name} so far.{outcome}"
+                "Each tensor that comes from a worker holds one descriptor for as long as it, or a view of it, "
+                "is alive. "
+                f"The cell keeps them: {words.count(loader.batches, 'batch', 'batches')} of {loader.name} so "
+                f"far.{outcome}"
             )
             clone = "kept.append(copy.deepcopy(batch))  # or tensor.clone() for each tensor"
             sampler = (
@@ -67,14 +75,21 @@ def _explain(process: Process, loader: Loader | None, who: str, error: Error | N
             )
             finding.fix = (
                 f"Keep a clone, which lives in ordinary memory:{fixes.code(clone)}{ways}"
-                f"If you collect the batches only to reorder them, give the order to a sampler instead:{fixes.code(sampler)}"
+                "If you collect the batches only to reorder them, give the order to a sampler "
+                f"instead:{fixes.code(sampler)}"
             )
         else:
             maker = loader.source.collate_fn or loader.source.fetch
             finding.where = maker.where if maker and maker.user else loader.source.created
-            finding.detail = f"Each tensor in a batch needs one descriptor on its way from a worker, and the batches of {loader.name} hold too many separate tensors.{outcome}"
+            finding.detail = (
+                "Each tensor in a batch needs one descriptor on its way from a worker, and the batches of "
+                f"{loader.name} hold too many separate tensors.{outcome}"
+            )
             finding.detail += " The worker dropped that batch, so the loop waits for ever." * (not in_loop)
-            finding.fix = f"Join them into a few tensors in collate_fn (torch.cat, with their lengths), or return numpy arrays. {ways}"
+            finding.fix = (
+                "Join them into a few tensors in collate_fn (torch.cat, with their lengths), or return numpy "
+                f"arrays. {ways}"
+            )
     else:
         files = [entry for entry in process.fds if entry.kind == "file"]
         owners = Counter((entry.owner.partition("[")[0], entry.holder) for entry in files if entry.owner)

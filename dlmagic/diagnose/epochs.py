@@ -44,7 +44,8 @@ def _stopped_by_sample(loader: Loader) -> Finding | None:
         "warning",
         f"A StopIteration from {subject} ended the epoch after {delivered}{total} batches.",
         f"It was raised{words.at(where)}, usually by next() with no default. The for loop takes any StopIteration for "
-        f"the end of the loader, so the rest of the data is skipped without an error.{words.calls(failure.error.frames)}",
+        "the end of the loader, so the rest of the data is skipped without an "
+        f"error.{words.calls(failure.error.frames)}",
         "Give next() a default, and decide what that case means:"
         + fixes.code("found = next(candidates, None)\nif found is None:\n    raise ValueError(...)").rstrip(),
         {"sample": failure.sample.index if failure.sample else None, "batches": delivered},
@@ -75,7 +76,10 @@ def truncated(run: Run, loader: Loader) -> Iterator[Finding]:
         finding.fix = "Make a new iterator each time: open the file or call the generator function inside __iter__."
         yield finding
     elif not loader.batches and settings.get("drop_last") and (samples := length or _total(first)) > 0:
-        finding.title = f"{loader.name} gives no batches: drop_last drops all {samples} samples, as batch_size is {settings.get('batch_size')}."
+        finding.title = (
+            f"{loader.name} gives no batches: drop_last drops all {samples} samples, as batch_size is "
+            f"{settings.get('batch_size')}."
+        )
         finding.detail = "With drop_last=True a batch that is not full is dropped, and here that is the only one."
         finding.where = source.created
         yield fixes.offer(finding, loader, "Use a smaller batch_size, or keep the short batch:", drop_last="False")
@@ -96,7 +100,10 @@ def truncated(run: Run, loader: Loader) -> Iterator[Finding]:
             )
             finding.fix = "Split by worker in one place only."
         else:
-            finding.fix = "Check that the workers' shares add up to the whole. If samples are filtered on purpose, correct __len__."
+            finding.fix = (
+                "Check that the workers' shares add up to the whole. If samples are filtered on purpose, correct "
+                "__len__."
+            )
         yield finding
 
 
@@ -155,7 +162,10 @@ def duplicates(run: Run, loader: Loader) -> Iterator[Finding]:
     finding.evidence = {"workers": sorted({share.worker for pair in pairs for share in pair}), "samples": total}
     if not loader.stream:
         finding.title = f"Workers return the same samples from {name} for different indices."
-        finding.detail = "__getitem__ takes the next item from a cursor of its own and not by its index, and every worker has a copy of that cursor."
+        finding.detail = (
+            "__getitem__ takes the next item from a cursor of its own and not by its index, and every worker has a "
+            "copy of that cursor."
+        )
         finding.fix = "Make __getitem__ depend on its index, or use an IterableDataset that splits by worker."
         yield finding
         return
@@ -170,10 +180,16 @@ def duplicates(run: Run, loader: Loader) -> Iterator[Finding]:
         f"{'Their first samples have the same content.' if pairs else 'Each yielded as many samples as __len__ says.'}"
     )
     if loader.source.knows_worker:
-        finding.fix = "The stream asks which worker it is in, but the shares overlap. Split one list that is the same in every worker, and shuffle after that."
+        finding.fix = (
+            "The stream asks which worker it is in, but the shares overlap. Split one list that is the same in "
+            "every worker, and shuffle after that."
+        )
         yield finding
     else:
-        after = "It is cheaper to split the list of files in __iter__ the same way, as webdataset's split_by_worker does. Split before any shuffling."
+        after = (
+            "It is cheaper to split the list of files in __iter__ the same way, as webdataset's split_by_worker "
+            "does. Split before any shuffling."
+        )
         yield fixes.offer(
             finding, loader, "Give each worker its own share:", _SHARDED, lambda dataset: f"Sharded({dataset})", after
         )

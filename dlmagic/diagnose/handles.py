@@ -118,7 +118,10 @@ def _offer_reconnecting(finding: Finding, path: str, kind: str) -> Finding:
         else ["...  # connect here"]
     )
     code = "def connect(worker_id):\n    " + "\n    ".join(lines) + "\n\nDataLoader(..., worker_init_fn=connect)"
-    finding.fix = f"Give each worker its own connection, and close the first one before the loop if it allows only one:{fixes.code(code)}".rstrip()
+    finding.fix = (
+        "Give each worker its own connection, and close the first one before the loop if it allows only "
+        f"one:{fixes.code(code)}"
+    ).rstrip()
     return finding
 
 
@@ -135,7 +138,10 @@ def shared_connection(run: Run, loader: Loader) -> Iterator[Finding]:
         finding = Finding(
             "shared-connection", "warning", evidence={"workers": users, "owner": entry.owner, "fd": entry.fd}
         )
-        finding.title = f"{words.sentence(words.workers(users))} talk through one {entry.kind}: {words.held(loader, entry.owner, entry.holder)}."
+        finding.title = (
+            f"{words.sentence(words.workers(users))} talk through one {entry.kind}: "
+            f"{words.held(loader, entry.owner, entry.holder)}."
+        )
         finding.detail = (
             f"This {entry.owner_type} ({entry.target}, descriptor {entry.fd}) was connected before the workers were "
             "forked. They all write to it and read from it, so a reply goes to whichever worker reads first."
@@ -157,7 +163,10 @@ def connection_failed(run: Run, loader: Loader) -> Iterator[Finding]:
             finding = Finding(
                 "shared-connection", "error", evidence=incident.evidence(owner=holding.path), where=incident.where
             )
-            finding.title = f"Workers inherited an open {library} {holding.type}: {words.held(loader, holding.path, holding.holder)}."
+            finding.title = (
+                f"Workers inherited an open {library} {holding.type}: "
+                f"{words.held(loader, holding.path, holding.holder)}."
+            )
             finding.detail = (
                 f"It was opened before the workers were forked, and {library} does not allow that: "
                 f"{words.workers(incident.ids)} got {words.error(error)}{words.at(incident.where)}."

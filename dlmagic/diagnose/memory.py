@@ -81,7 +81,10 @@ def out_of_memory(run: Run, loader: Loader) -> Iterator[Finding]:
     elif killed:
         process, certain = killed[0], run.environment.get("oom_kills")
         finding = Finding("out-of-memory", evidence={"workers": [w.id for w in killed], "signal": "SIGKILL"})
-        finding.title = f"Worker {killed[0].id} was killed by SIGKILL, {'' if certain else 'most likely '}for using too much memory."
+        finding.title = (
+            f"Worker {killed[0].id} was killed by SIGKILL, {'' if certain else 'most likely '}for using too "
+            "much memory."
+        )
         finding.detail = (
             "The system counted a kill for memory." if certain else "That is how memory limits are enforced."
         )
@@ -143,8 +146,10 @@ def retained_batches(run: Run, loader: Loader) -> Iterator[Finding]:
     yield Finding(
         "retained-batches",
         "warning",
-        f"The {run.subject} keeps the batches of {loader.name}: about {loader.retained_batches} are alive, {words.size(kept)} in all.",
-        f"Each has {words.size(loader.batch_bytes)}, and the total grows with every batch. A list of batches does that, "
+        f"The {run.subject} keeps the batches of {loader.name}: about {loader.retained_batches} are alive, "
+        f"{words.size(kept)} in all.",
+        f"Each has {words.size(loader.batch_bytes)}, and the total grows with every batch. A list of batches "
+        "does that, "
         "and so do itertools.cycle(loader), a slice or view of a batch, and a loss that is summed without .item().",
         "Keep only what you need, as a .clone() or .item(). To go round a loader for ever, which also shuffles again:"
         + fixes.code("def forever(loader):\n    while True:\n        yield from loader").rstrip(),
@@ -186,8 +191,14 @@ def in_the_loop(run: Run) -> Iterator[Finding]:
         finding = _leak(loader, "The memory of the loop's own process", growth, work)
         if loader.workers or not _growers(loader):
             finding.where = loader.source.iterated
-            finding.detail = "The batches themselves are freed, so the loop keeps something made from them: outputs, copies, or losses with their graphs."
-            finding.fix = "Keep loss.item() and not the loss, .detach() what you store, and write large results to disk as you go."
+            finding.detail = (
+                "The batches themselves are freed, so the loop keeps something made from them: outputs, copies, or "
+                "losses with their graphs."
+            )
+            finding.fix = (
+                "Keep loss.item() and not the loss, .detach() what you store, and write large results to disk "
+                "as you go."
+            )
         yield finding
 
 
@@ -205,11 +216,14 @@ def copy_on_write(run: Run, loader: Loader) -> Iterator[Finding]:
     yield Finding(
         "copy-on-write",
         "warning",
-        f"Reading {words.held(loader, largest.path, largest.holder)} copies it into every worker: {words.size(most)} each so far.",
-        f"It is {words.a(largest.type)} of {words.count(largest.count, 'Python object')}, about {words.size(largest.bytes)}. Workers "
+        f"Reading {words.held(loader, largest.path, largest.holder)} copies it into every worker: "
+        f"{words.size(most)} each so far.",
+        f"It is {words.a(largest.type)} of {words.count(largest.count, 'Python object')}, about "
+        f"{words.size(largest.bytes)}. Workers "
         "share its pages until they write to them, and merely reading an object writes its reference count. It looks "
         f"like a leak, and ends at one whole copy for each of the {len(loader.workers)} workers.",
-        f'Store {attribute} in arrays that hold no Python objects: a numpy array for each field, with dtype "S" for text, '
+        f'Store {attribute} in arrays that hold no Python objects: a numpy array for each field, with dtype "S" '
+        "for text, "
         "or an Arrow table.",
         {"workers": sorted(copied), "copied": most, "owner": largest.path},
         where=loader.source.fetch.where if loader.source.fetch else None,

@@ -45,18 +45,28 @@ def frozen_shuffle(run: Run, loader: Loader) -> Iterator[Finding]:
             if loader.stream and source.dataset
             else f"{source.loader or 'loader'}.{'dataset' if loader.stream else source.shuffler_path}"
         )
-        finding.detail = f"{starts}It shuffles by its seed and an epoch number, and that number changes only when set_epoch is called."
+        finding.detail = (
+            f"{starts}It shuffles by its seed and an epoch number, and that number changes only when set_epoch "
+            "is called."
+        )
         finding.fix = (
             "Call it at the top of every epoch:"
             + fixes.code(
-                f"for epoch in range(epochs):\n    {owner}.set_epoch(epoch)\n    for batch in {source.loader or 'loader'}:\n        ..."
+                f"for epoch in range(epochs):\n    {owner}.set_epoch(epoch)\n    for batch in "
+                f"{source.loader or 'loader'}:\n        ..."
             ).rstrip()
         )
     elif source.shuffler_seeded:
         finding.detail = f"{starts}Its __iter__ starts from the same seed every time."
-        finding.fix = "Make the generator once, in __init__, or add a count of epochs to the seed. In a worker, use get_worker_info().seed - get_worker_info().id."
+        finding.fix = (
+            "Make the generator once, in __init__, or add a count of epochs to the seed. In a worker, use "
+            "get_worker_info().seed - get_worker_info().id."
+        )
     else:
-        finding.detail = f"{starts}Its generator is in the same state at the start of each epoch: something calls manual_seed(), or makes the generator anew, inside the loop over epochs."
+        finding.detail = (
+            f"{starts}Its generator is in the same state at the start of each epoch: something calls manual_seed(), "
+            "or makes the generator anew, inside the loop over epochs."
+        )
         finding.fix = "Seed once, before the loop over epochs."
     yield finding
 
@@ -117,14 +127,26 @@ def repeated(run: Run, loader: Loader) -> Iterator[Finding]:
     )
     effect = "So the augmentation repeats, and the model sees less variety than you think."
     if first.seeded_in == "fetch":
-        finding.detail = f"It is seeded with the same value while fetching, in or below {source.fetch.name if source.fetch else 'the dataset'}. {effect}{others}"
-        finding.fix = "Remove that seeding: torch seeds random, numpy.random and torch in each worker and epoch. For a generator of your own, use get_worker_info().seed."
+        finding.detail = (
+            "It is seeded with the same value while fetching, in or below "
+            f"{source.fetch.name if source.fetch else 'the dataset'}. {effect}{others}"
+        )
+        finding.fix = (
+            "Remove that seeding: torch seeds random, numpy.random and torch in each worker and epoch. For a "
+            "generator of your own, use get_worker_info().seed."
+        )
     elif first.path not in across_workers and len(seeds) == 1 and (first.path in _GLOBALS or first.seeded_in == "init"):
-        finding.detail = f"Each epoch starts from the same seed, because manual_seed() is called, or the loader's generator is made anew, inside the loop over epochs. {effect}{others}"
+        finding.detail = (
+            "Each epoch starts from the same seed, because manual_seed() is called, or the loader's generator is "
+            f"made anew, inside the loop over epochs. {effect}{others}"
+        )
         finding.fix, finding.where = "Seed once, before the loop over epochs.", source.iterated
     elif first.seeded_in == "init" and init:
         finding.where = init.where
-        finding.detail = f"worker_init_fn ({init.name}) seeds it with a value that does not change with the {'worker' if first.path in across_workers else 'epoch'}. {effect}{others}"
+        finding.detail = (
+            f"worker_init_fn ({init.name}) seeds it with a value that does not change with the "
+            f"{'worker' if first.path in across_workers else 'epoch'}. {effect}{others}"
+        )
         _offer_reseeding(
             finding,
             loader,
@@ -146,7 +168,8 @@ def _offer_reseeding(finding: Finding, loader: Loader, found: list[Draws], advic
         target = ("", draws.path) if draws.path in _GLOBALS else fixes.in_worker(draws.path)
         if not target:
             finding.fix = (
-                "Draw from the global generators (numpy.random.normal, random.random, torch.rand), which torch reseeds in "
+                "Draw from the global generators (numpy.random.normal, random.random, torch.rand), which torch "
+                "reseeds in "
                 "each worker, or make this one inside the worker from get_worker_info().seed."
             )
             return
@@ -154,7 +177,9 @@ def _offer_reseeding(finding: Finding, loader: Loader, found: list[Draws], advic
         seed = f"seed + {n}" if n else "seed"
         body.append(
             {
-                "numpy.random.Generator": f"{target[1]}.bit_generator.state = type({target[1]}.bit_generator)({seed}).state",
+                "numpy.random.Generator": (
+                    f"{target[1]}.bit_generator.state = type({target[1]}.bit_generator)({seed}).state"
+                ),
                 "numpy.random.RandomState": f"{target[1]}.seed({f'({seed})' if n else seed} % 2**32)",
                 "random.Random": f"{target[1]}.seed({seed})",
                 "torch.Generator": f"{target[1]}.manual_seed({seed})",

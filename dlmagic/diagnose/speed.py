@@ -41,7 +41,8 @@ def _hotspot(loader: Loader) -> tuple[Frame | None, str]:
     inside = f", mostly inside {spot.inside}" if spot.inside else ""
     return (
         spot.frame,
-        f" {hits / by_function.total():.0%} of the fetching time is in {name} ({spot.frame.place}: `{spot.frame.source}`){inside}.",
+        f" {hits / by_function.total():.0%} of the fetching time is in {name} ({spot.frame.place}: "
+        f"`{spot.frame.source}`){inside}.",
     )
 
 
@@ -77,9 +78,11 @@ def waiting(run: Run, loader: Loader) -> Iterator[Finding]:
             "slow-sample",
             "warning",
             f"A few samples hold up the loader: {slowest}.",
-            f"The slowest takes {words.seconds(outliers[0].seconds)}, and a typical one {words.seconds(typical)}. Batches "
+            f"The slowest takes {words.seconds(outliers[0].seconds)}, and a typical one {words.seconds(typical)}"
+            ". Batches "
             f"arrive in order, so all others wait behind it. {waited}.{hot}",
-            f"Shrink or convert those samples once, ahead of training. {fixes.scan_hint(loader).replace('every bad sample', 'the slowest')}",
+            "Shrink or convert those samples once, ahead of training. "
+            f"{fixes.scan_hint(loader).replace('every bad sample', 'the slowest')}",
             {**evidence, "samples": [slow.sample.index for slow in outliers]},
             where=where,
         )
@@ -94,12 +97,18 @@ def waiting(run: Run, loader: Loader) -> Iterator[Finding]:
     )
     function = words.function(where) if where else "the dataset"
     if growth := _growth_with_index(loader):
-        finding.detail = f"The cost grows with the index, from {words.seconds(growth[0])} for the first samples to {words.seconds(growth[1])} for the last.{hot}"
+        finding.detail = (
+            f"The cost grows with the index, from {words.seconds(growth[0])} for the first samples to "
+            f"{words.seconds(growth[1])} for the last.{hot}"
+        )
         finding.fix = (
             f"{function} starts from the beginning for every sample. Build an index of offsets once, and seek."
         )
     elif cost.collate_seconds > cost.seconds / 2:
-        finding.detail = f"Most of it goes into collating: {words.seconds(cost.collate_seconds / max(1, loader.batches))} a batch.{hot}"
+        finding.detail = (
+            f"Most of it goes into collating: {words.seconds(cost.collate_seconds / max(1, loader.batches))} a "
+            f"batch.{hot}"
+        )
         finding.fix = f"Make {function} cheaper, or move its work to the batch on the device. {tune}"
     else:
         finding.detail = f"All samples cost about the same, {words.seconds(typical)} each.{hot}"

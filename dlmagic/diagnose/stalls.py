@@ -71,7 +71,8 @@ def fork_deadlock(run: Run, loader: Loader) -> Iterator[Finding]:
         finding.title = f"{waits}, on a thread pool that fork left without threads."
         finding.detail = (
             "The worker is blocked on a lock that only another of its threads could release, and it has none. That is "
-            f"what happens when a library's thread pool (OpenMP, OpenCV, a tokenizer) ran before the fork.{words.calls(stall.frames)}"
+            "what happens when a library's thread pool (OpenMP, OpenCV, a tokenizer) ran before the "
+            f"fork.{words.calls(stall.frames)}"
         )
         finding.fix = (
             f"Tell that library to use one thread before its first use, or do not use it before the loop. {spawn}"
@@ -81,10 +82,16 @@ def fork_deadlock(run: Run, loader: Loader) -> Iterator[Finding]:
     name = words.held(loader, holding.path, holding.holder)
     if holding.kind == "held-lock":
         finding.title = f"{waits}, on a lock that was held when it was forked."
-        finding.detail = f"{name} was locked at that moment. The worker's copy stays locked, because the thread that would release it was not copied."
+        finding.detail = (
+            f"{name} was locked at that moment. The worker's copy stays locked, because the thread that would "
+            "release it was not copied."
+        )
     else:
         finding.title = f"{waits}, on {words.a(holding.type)} whose threads fork did not copy."
-        finding.detail = f"{name} had started threads before the fork. The worker's copy believes that they are still there, so nothing does the work."
+        finding.detail = (
+            f"{name} had started threads before the fork. The worker's copy believes that they are still there, so "
+            "nothing does the work."
+        )
     finding.detail += words.calls(stall.frames)
     makers = {
         "lock": "threading.Lock()",
@@ -145,7 +152,10 @@ def hang(run: Run, loader: Loader) -> Iterator[Finding]:
             finding.detail = f"It is running{inside} and getting nowhere: an endless loop, or a very slow step."
             advice = "Bound that loop, and raise an error when the bound is reached."
         else:
-            finding.detail = f"It is blocked{inside}, using no processor time: it sleeps, or waits for a lock, a file or the network."
+            finding.detail = (
+                f"It is blocked{inside}, using no processor time: it sleeps, or waits for a lock, a file or the "
+                "network."
+            )
             advice = "Give that call a timeout, and check that what it waits for can still happen."
         finding.detail += f"{words.calls(stall.frames)}"
         finding.detail += f" {words.sentence(words.workers(n for n, _ in stalls[1:]))} did not finish either." * (
@@ -175,8 +185,10 @@ def caused_by_launch(run: Run) -> Iterator[Finding]:
         yield Finding(
             "fork-deadlock",
             "error",
-            f"The cell waits for ever{words.at(where)} because dlmagic forked the kernel, not because of a fault of yours.",
-            f"{holding.path}, {words.a(holding.type)}, has threads in the kernel. The fork that runs this cell has the object but not its threads.",
+            f"The cell waits for ever{words.at(where)} because dlmagic forked the kernel, not because of a fault "
+            "of yours.",
+            f"{holding.path}, {words.a(holding.type)}, has threads in the kernel. The fork that runs this cell "
+            "has the object but not its threads.",
             "Run the cell with --launch kernel, or make the pool inside the cell.",
             {"caused_by_launch": True, "owner": holding.path},
             where=where,

@@ -140,7 +140,10 @@ def stale(run: Run, loader: Loader) -> Iterator[Finding]:
     )
     if others := words.listed(words.path(loader, each.path) for each in drifts[1:]):
         finding.detail += f" The same goes for {others}."
-    shared = "keep the value in shared memory, such as multiprocessing.Value or a tensor after .share_memory_(), and change it in place."
+    shared = (
+        "keep the value in shared memory, such as multiprocessing.Value or a tensor after .share_memory_(), and "
+        "change it in place."
+    )
     if persistent and not drift.mid_epoch:
         yield fixes.offer(
             finding, loader, "Start new workers for each epoch:", after=f"Or {shared}", persistent_workers="False"
@@ -163,8 +166,10 @@ def mutated(run: Run, loader: Loader) -> Iterator[Finding]:
                 yield Finding(
                     "mutated-dataset",
                     "warning",
-                    f"Fetching a sample changes the stored data in {words.held(loader, mutation.path, mutation.holder)}.",
-                    f"Fetching sample {mutation.sample} changed its row{change}. An in-place operation (/=, +=, an assignment "
+                    "Fetching a sample changes the stored data in "
+                    f"{words.held(loader, mutation.path, mutation.holder)}.",
+                    f"Fetching sample {mutation.sample} changed its row{change}. An in-place operation (/=, +=, "
+                    "an assignment "
                     "to a slice or key) works on the stored row itself, and torch.from_numpy does not copy. Each epoch "
                     "applies the change again.",
                     "Copy the row before it is transformed, with .copy() for an array, .clone() for a tensor or "

@@ -42,11 +42,15 @@ def notebook_definition(run: Run, loader: Loader) -> Iterator[Finding]:
         finding.title = f"Workers started by {method} cannot import {name}, which is defined in the notebook."
         finding.detail = (
             f"A worker started by {method} is a new interpreter. It gets {name} by name and looks for it in __main__, "
-            f"which there is not the notebook, so {words.workers(incident.ids)} died with {words.error(incident.error)}. "
+            f"which there is not the notebook, so {words.workers(incident.ids)} died with "
+            f"{words.error(incident.error)}. "
             "Without dlmagic that traceback goes to the server's terminal, and the notebook says only \"exited "
             'unexpectedly" or waits for ever.' + (f" The same goes for {words.listed(others)}." if others else "")
         )
-        advice = f"Move {words.listed([name, *others])} to a module (a .py file) and import from there, or send the code along:"
+        advice = (
+            f"Move {words.listed([name, *others])} to a module (a .py file) and import from there, or send the "
+            "code along:"
+        )
         yield _offer_portable(finding, loader, [holding.path for holding in definitions], advice)
     elif method in ("spawn", "forkserver") and "freeze_support" in run.process.stderr and run.status != "ok":
         yield Finding(
@@ -89,7 +93,10 @@ def unpicklable_dataset(run: Run, loader: Loader) -> Iterator[Finding]:
     finding.where = (culprit and culprit.where) or loader.source.created
     subject = f"{_name(loader, culprit)}, which" if culprit else f"Something in {loader.dataset.type}"
     finding.title = f"{subject} cannot be pickled for workers started by {method}."
-    finding.detail = f"Such workers get the dataset, collate_fn and worker_init_fn by pickle, which raised {words.error(incident.error)}."
+    finding.detail = (
+        "Such workers get the dataset, collate_fn and worker_init_fn by pickle, which raised "
+        f"{words.error(incident.error)}."
+    )
     if culprit and (culprit.type in ("function", "type") or "<locals>" in culprit.name):
         finding.fix = (
             "Pickle sends code by name, and a lambda or a local definition has none that can be imported. Use a "
@@ -99,8 +106,13 @@ def unpicklable_dataset(run: Run, loader: Loader) -> Iterator[Finding]:
         attribute = (
             culprit.path.rpartition(".")[2] if culprit and culprit.path.rpartition(".")[2].isidentifier() else "handle"
         )
-        lazy = f"self.{attribute} = None  # in __init__\nif self.{attribute} is None:  # in __getitem__\n    self.{attribute} = ...  # open it here"
-        finding.fix = f"Keep only what is needed to make it, such as a path, and make it in each worker:{fixes.code(lazy)}".rstrip()
+        lazy = (
+            f"self.{attribute} = None  # in __init__\nif self.{attribute} is None:  # in __getitem__\n    "
+            f"self.{attribute} = ...  # open it here"
+        )
+        finding.fix = (
+            f"Keep only what is needed to make it, such as a path, and make it in each worker:{fixes.code(lazy)}"
+        ).rstrip()
     yield finding
 
 
@@ -126,7 +138,8 @@ def unpicklable_batch(run: Run, loader: Loader) -> Iterator[Finding]:
         )
         finding.detail = (
             f"Batches travel by pickle, which raised {words.error(incident.error)} in {words.workers(incident.ids)}. "
-            "That happens in a background thread, which prints the error and drops the batch, so the loop waits for ever."
+            "That happens in a background thread, which prints the error and drops the batch, so the loop waits "
+            "for ever."
         )
     cure = {"Tensor": ".detach()", "function": "its result, or a function from a module"}.get(
         culprit.type if culprit else ""

@@ -139,7 +139,10 @@ def length_mismatch(run: Run, loader: Loader) -> Iterator[Finding]:
     detail = f"Fetching it raised {words.error(error)}{words.at(incident.where)}."
     finding = Finding("length-mismatch", "error", evidence=incident.evidence(length=length), where=incident.where)
     if beyond:
-        finding.title = f"The sampler ({loader.settings.get('sampler')}) offers {subject}, but __len__ of {loader.dataset.type} is {length}."
+        finding.title = (
+            f"The sampler ({loader.settings.get('sampler')}) offers {subject}, but __len__ of {loader.dataset.type} "
+            f"is {length}."
+        )
         finding.fix = "Make the sampler from the same dataset that the loader gets, after any split or filter."
     elif error.is_a("KeyError"):
         finding.title = f"The loader asks {dataset} for {subject}, and its data has no such label."
@@ -200,7 +203,8 @@ def cuda_in_worker(run: Run, loader: Loader) -> Iterator[Finding]:
         finding.title = f"A forked worker touched CUDA{words.at(incident.where)}."
         finding.detail = (
             f"A process that was forked after CUDA had been used cannot use it: {words.error(incident.root)}. "
-            f"With num_workers=0 the same line runs in the loop's process, where it works.{words.calls(incident.frames)}"
+            "With num_workers=0 the same line runs in the loop's process, where it "
+            f"works.{words.calls(incident.frames)}"
         )
         advice = "Keep tensors on the CPU in the dataset and in collate_fn, and let the loader pin them:"
         after = "Then move each batch in the loop:" + fixes.code('batch = batch.to("cuda", non_blocking=True)')

@@ -180,7 +180,7 @@ def inside(value: Any) -> list[Any] | None:
     image = getattr(sys.modules.get("PIL.Image"), "Image", None)
     if image in bases and not vars(value).get("tile"):  # with tiles left, reading it would load it
         with contextlib.suppress(ValueError):
-            return [np.frombuffer(image.tobytes(value), np.uint8)]  # type: ignore[union-attr]
+            return [np.frombuffer(image.tobytes(value), np.uint8)]
     return None
 
 

@@ -22,7 +22,8 @@ _NOT_FETCHING = ("__init__", "__post_init__", "__repr__", "__del__", "__annotate
 # Their insides lead to the whole interpreter, or are made to be shared between processes.
 _OPAQUE = tuple(
     f"{name}."
-    for name in "logging threading _thread weakref typing re enum pathlib random numpy pandas scipy.sparse pyarrow IPython "
+    for name in "logging threading _thread weakref typing re enum pathlib random numpy pandas scipy.sparse pyarrow "
+    "IPython "
     "ipykernel ipywidgets traitlets zmq tqdm matplotlib dlmagic ctypes _ctypes torch.optim "
     "multiprocessing.queues multiprocessing.synchronize multiprocessing.managers multiprocessing.sharedctypes "
     "multiprocessing.context multiprocessing.process multiprocessing.shared_memory ".split()

@@ -188,7 +188,8 @@ def test_workers_and_max_batches(notebook, launch, workers):
         loader = Own(range(40), batch_size=2, num_workers=1, persistent_workers=True, prefetch_factor=3, timeout=60)
     """)
     result = notebook.ok(
-        f"%%dlrun --quiet --launch {launch} --workers {workers} --max-batches 3\n[len([b for b in loader]) for _ in 'ab']"
+        f"%%dlrun --quiet --launch {launch} --workers {workers} --max-batches 3\n[len([b for b in loader]) for _ "
+        "in 'ab']"
     )
     assert result.displays[0]["text/plain"] == "[3, 3]"
     [loader] = notebook.record()["loaders"]

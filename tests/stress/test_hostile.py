@@ -28,7 +28,8 @@ BODIES = {
 @pytest.mark.parametrize("body", BODIES.values(), ids=BODIES)
 def test_hostile_datasets(notebook, body):
     notebook.ok(
-        f"class Hostile:\n    {body}\n    def __getitem__(self, i):\n        other = self.other\n        return 1 // (i - 3)\n"
+        f"class Hostile:\n    {body}\n    def __getitem__(self, i):\n        other = self.other\n        return "
+        "1 // (i - 3)\n"
         "data = Hostile(); data.other = Hostile()"
     )
     for workers in (0, 1):

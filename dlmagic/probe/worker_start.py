@@ -1,0 +1,92 @@
+"""The hook that puts the probe into a worker as torch starts it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from time import monotonic, perf_counter
+from typing import Any
+
+from dlmagic.probe import (
+    fetch_hooks,
+    holdings,
+    pickling,
+    postmortem,
+    probes,
+    streams,
+    worker,
+)
+from dlmagic.probe.loop import LoopProbe
+from dlmagic.probe.patching import Patches
+from dlmagic.record.events import Invitation
+
+
+def process_start(original: Callable[[Any], None], process: Any) -> None:
+    __tracebackhide__ = True
+    iterator = probes.building()
+    watch, arguments = probes.watch_of(iterator), getattr(process, "_args", ())
+    target = getattr(process, "_target", None)
+    if (
+        not watch
+        or "worker_loop" not in getattr(target, "__name__", "")
+        or not any(a is iterator._dataset for a in arguments)
+    ):
+        return original(process)
+    probe, number = watch.probe, watch.workers_started
+    watch.workers_started += 1
+    invitation = watch.invitation(iterator, number)
+    roots = {"dataset": iterator._dataset, "collate_fn": iterator._collate_fn}
+    roots["worker_init_fn"] = vars(iterator).get("_worker_init_fn")
+    places = {name: n for name, root in roots.items() for n, a in enumerate(arguments) if a is root and a is not None}
+    process._target = _WorkerEntry(target, invitation, places, holdings.running_threads())
+    probe.channel.send(
+        "starting", loader=invitation.loader, crew=invitation.crew, worker=number, time=monotonic() - invitation.began
+    )
+    streams.flush_standard()
+    try:
+        with _waiting(probe, watch.loader.id):
+            original(process)
+    except Exception as error:
+        with probe.shield:
+            failure = postmortem.describe("pickle", error, None)
+            failure.culprit = pickling.find_culprit(roots)
+            probe.survey(None)
+            probe.channel.send("failure", loader=watch.loader.id, failure=failure)
+        raise
+    probe.add_worker(watch.loader.id, invitation.crew, number, process)
+
+
+@contextlib.contextmanager
+def _waiting(probe: LoopProbe, loader: int = -1) -> Iterator[None]:
+    start = perf_counter()
+    probe.begin_wait(loader)
+    try:
+        yield
+    finally:
+        probe.end_wait(perf_counter() - start)
+
+
+class _WorkerEntry:
+    """Takes the place of a worker's target. A Process pickles its target ahead of its arguments, so a spawned
+    worker is being watched by the time that it unpickles its dataset."""
+
+    def __init__(self, target: Any, invitation: Invitation, places: dict[str, int], threads: list[int] | None) -> None:
+        self._target, self._invitation, self._places, self._threads = target, invitation, places, threads
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _arrive, (self._invitation, self._places), {"_target": self._target}
+
+    def __call__(self, *arguments: Any) -> None:
+        __tracebackhide__ = True
+        if self._threads is not None:
+            holdings.lost_threads.update(dict.fromkeys(self._threads, False))
+            worker.WorkerProbe(self._invitation, forked=True)
+        else:
+            fetch_hooks.install(Patches())
+        assert worker.current
+        worker.current.run(self._target, arguments, {name: arguments[n] for name, n in self._places.items()})
+
+
+def _arrive(invitation: Invitation, places: dict[str, int]) -> _WorkerEntry:
+    worker.WorkerProbe(invitation, forked=False)
+    return _WorkerEntry(None, invitation, places, None)
