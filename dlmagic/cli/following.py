@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import json
 import os
 import signal
@@ -23,10 +24,11 @@ from dlmagic.launch.members import signal_name
 from dlmagic.launch.outcome import conclude
 from dlmagic.launch.supervisor import Supervisor
 from dlmagic.record import codec, page
-from dlmagic.record.model import Finding
+from dlmagic.record.model import Finding, Loader, Worker
 
 _GRACE_SECONDS = 2.0  # for `finally` blocks after a timeout
 _STACKS_LAST = 2.0  # a script that outlives a signal by this long is going on, and they no longer describe it
+_UNWINDING_SECONDS = 10.0  # torch alone waits five for a stuck worker
 # The current folder is set aside while dlmagic is imported, since its files could shadow the standard library.
 _START = (
     "import sys; path = sys.path[:]; sys.path[:] = [*filter(None, path), sys.argv[1]]; "
@@ -42,6 +44,8 @@ class Follower:
         self._noted = 0
         self._stacks_taken: float | None = None
         self._released = self._timed_out = False
+        self._held_up: list[tuple[Loader, float, list[Worker]]] = []
+        self._signalled_at = float("-inf")
         supervisor.invitation.outlives = True  # exit handlers run after the watch has ended
         supervisor.may_signal = _is_descendant
         relay.LIMIT = sys.maxsize  # that bound spares a Jupyter server; a log should be whole
@@ -54,6 +58,7 @@ class Follower:
             while self._script.poll() is None:
                 supervisor.step(0.01 if self._cell.left else 0.05)
                 self._take_signals()
+                self._remember_waits()
                 if "done" in supervisor.from_cell and not self._released:
                     self._release()
                 elif supervisor.timed_out() and not self._released:
@@ -84,10 +89,25 @@ class Follower:
         new = [number for number in self._inbox.received[self._noted :] if number in signals.STOPPING]
         self._noted = len(self._inbox.received)
         for number in new:
+            self._signalled_at = time.monotonic()
             name = signal_name(-number)
             note = Finding("signal", "info", f"The command was sent {name}.", evidence={"signal": name})
             self._supervisor.recorder.note(note)
         return bool(new)
+
+    def _remember_waits(self) -> None:
+        """Ctrl-C unwinds the loop and the workers at once, and with them the hang that made the user press it."""
+        if time.monotonic() - self._signalled_at > _UNWINDING_SECONDS and not self._released:
+            waiting = [loader for loader in self._supervisor.run.loaders if loader.waiting >= 1]
+            self._held_up = [(loader, loader.waiting, list(map(copy.copy, loader.workers))) for loader in waiting]
+
+    def _restore_waits(self) -> None:
+        for loader, waiting, workers in self._held_up:
+            loader.waiting = max(loader.waiting, waiting)
+            for worker, was in zip(loader.workers, workers, strict=False):
+                if was.status == "stalled":
+                    worker.stall, worker.stack, worker.phase = was.stall, was.stack, was.phase
+                    worker.status = "stopped"
 
     def _release(self) -> None:
         """The script's code has ended. Its workers go on unwatched, until Python ends them as it always does."""
@@ -149,6 +169,8 @@ class Follower:
         run = self._supervisor.run
         if run.status == "crashed" and not run.process.crash and not run.process.signal:
             run.process.crash = self._live.last_frames()  # os._exit has just told of them
+        if run.status == "interrupted":
+            self._restore_waits()
         conclude(self._supervisor, None)
         if run.status in ("interrupted", "crashed"):  # the errors that stand for these are a notebook's
             run.error = None

@@ -12,6 +12,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from dlmagic.cli.job import Job
@@ -36,7 +37,7 @@ class ScriptWatch:
             ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, int(signal.SIGKILL), 0, 0, 0)
         self._job = job
         self._probe: LoopProbe | None = None
-        self._closed = False
+        self._closed = self._failed = False
         self._told: list[tuple[str, int, str]] = []
         self.channel = channel.connect(job.invitation, capture=False)
         self.channel.page.slots[page.PHASE] = page.IDLE
@@ -75,6 +76,8 @@ class ScriptWatch:
         if error is None:
             atexit.register(self._close, None)
         else:
+            self._failed = True
+            self._tell_stack(list(traceback.walk_tb(error.__traceback__)))
             self.probe()  # it describes the error
             self._close(error)
 
@@ -109,7 +112,7 @@ class ScriptWatch:
         if status == 0:
             self._close(None)
         elif self.channel.usable:
-            self._tell_stack(threading.get_ident())
+            self._tell_stack(_stack_of(threading.get_ident()))
         original(status)
 
     def _mute(self) -> None:
@@ -123,14 +126,17 @@ class ScriptWatch:
         """A signal to the whole job ends the script before it can be asked where it is."""
         if hasattr(signal, "pthread_sigmask"):  # a signal taken here would not interrupt the main thread's wait
             signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        while not self._closed:
-            self._tell_stack(threading.main_thread().ident or 0)
+        while not self._closed and not self._failed:
+            self._tell_stack(_stack_of(threading.main_thread().ident or 0))
             time.sleep(_TELL_EVERY)
 
-    def _tell_stack(self, thread: int) -> None:
-        frame = sys._current_frames().get(thread)
-        walked = traceback.walk_stack(frame) if frame else ()
-        stack = [(each.f_code.co_filename, line or 0, each.f_code.co_name) for each, line in walked][:_MAX_FRAMES]
+    def _tell_stack(self, walked: list[tuple[FrameType, int]]) -> None:
+        stack = [(frame.f_code.co_filename, line or 0, frame.f_code.co_name) for frame, line in walked[-_MAX_FRAMES:]]
         if stack != self._told:
             self._told = stack
-            self.tell(stack=stack[::-1])
+            self.tell(stack=stack)
+
+
+def _stack_of(thread: int) -> list[tuple[FrameType, int]]:
+    frame = sys._current_frames().get(thread)
+    return list(traceback.walk_stack(frame))[::-1] if frame else []
