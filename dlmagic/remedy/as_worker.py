@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import multiprocessing
 import random
 from collections.abc import Iterator
 from typing import Any
@@ -22,12 +23,14 @@ def as_worker(dataset: Any, worker: int, num_workers: int, seed: int) -> Iterato
     random.seed(seed)
     torch.default_generator.manual_seed(seed)  # torch.manual_seed would also seed the kernel's GPUs
     np.random.seed(torch_worker._generate_state(seed - worker, worker))
-    before = torch_worker._worker_info
+    config = multiprocessing.current_process()._config  # type: ignore[attr-defined]
+    before = torch_worker._worker_info, config.get("daemon", False)
+    config["daemon"] = True  # a worker may not start processes
     torch_worker._worker_info = torch_worker.WorkerInfo(id=worker, num_workers=num_workers, seed=seed, dataset=dataset)
     try:
         yield
     finally:
-        torch_worker._worker_info = before
+        torch_worker._worker_info, config["daemon"] = before
 
 
 def take_private_positions() -> None:

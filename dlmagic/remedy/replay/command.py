@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from types import TracebackType
 from typing import Any
 
@@ -71,7 +72,9 @@ def _find(shell: Any, memory: Memory, loader: Loader) -> Any:
             missing = missing or left
             continue
         try:
-            value = names.evaluate(shell, expression)
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # making the loader again would repeat torch's advice
+                value = names.evaluate(shell, expression)
         except Refusal:  # a variable of some function
             continue
         needs_loader = missing and (loader.source.collate_fn or loader.source.worker_init_fn) and not is_loader(value)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import itertools
 import statistics
 import time
 from collections import deque
@@ -17,6 +18,7 @@ from dlmagic.remedy import Refusal, jobs, limits, names
 from dlmagic.remedy.progress import Progress
 from dlmagic.remedy.scan import crew, forms
 from dlmagic.remedy.scan.census import Census, Judgement
+from dlmagic.remedy.scan.indices import Indices
 from dlmagic.remedy.scan.result import Group, Scan
 from dlmagic.remedy.scan.worker import SLOWEST
 from dlmagic.remedy.subject import Subject, is_loader, subject_of
@@ -25,6 +27,7 @@ from dlmagic.view.safe import one_line
 
 STREAM_LIMIT = 1_000_000  # for a stream of unknown length, which may be endless
 _MAX_CAUSES = 200
+_COLLATE_TRIALS = 64
 _MAX_DEFAULT_WORKERS = 16
 _ENDINGS = {
     "error": "the stream cannot go on after an error",
@@ -51,6 +54,8 @@ class Collector:
         for fault in report.get("faults", ()):
             self._group_for(fault).members.add([fault["index"]])
             self.scanned += 1
+        if report.get("ending") == "death":  # the count of the last few died with the worker
+            self.scanned = report["faults"][0]["index"] + 1
         self.slowest = heapq.nlargest(SLOWEST, self.slowest + report.get("slowest", []))
         self.ending = report.get("ending", self.ending)
         if report.get("typical"):
@@ -63,7 +68,7 @@ class Collector:
     def _group_for(self, fault: dict[str, Any]) -> Group:
         """One type of error from one line is one cause, whatever file or number its message names."""
         where = fault["where"] or {}
-        key = (fault["kind"], fault["name"], where.get("file"), where.get("line"))
+        key = (fault["kind"], fault["name"], where.get("file"), where.get("line"), fault.get("sample_type"))
         if key not in self.faults and len(self.faults) >= _MAX_CAUSES:
             return self.faults.setdefault((fault["kind"],), Group(fault["kind"], "various other causes"))
         known = self.faults.get(key)
@@ -105,7 +110,7 @@ def scan(shell: Any, expression: str, workers: int | None, timeout: float, limit
         result.groups = [*collector.faults.values(), *(Group("odd", *item) for item in judgement.odd.items())]
         doubtful = [group for group in result.groups if group.kind in ("odd", "collate")]
         if subject.collate_fn and doubtful and judgement.usual is not None and not subject.stream:
-            pairs = [[judgement.usual, group.members.first] for group in doubtful]
+            pairs = [[judgement.usual, index] for group in doubtful for index in _examples(group)]
             jobs.run_job(shell, crew.try_pairs, value, options, listener, pairs=pairs, **settings)
     result.seconds = time.monotonic() - began
     _conclude(result, subject, collector, judgement)
@@ -115,6 +120,11 @@ def scan(shell: Any, expression: str, workers: int | None, timeout: float, limit
     fatal = {index for group in result.groups if group.kind in ("crash", "hang") for index in group.members}
     session.remember_scan(session.Scanned(expression, fatal))
     return result
+
+
+def _examples(group: Group) -> list[int]:
+    """The samples to try among usual ones. One form stands for its like; an error may depend on values."""
+    return list(itertools.islice(group.members, _COLLATE_TRIALS if group.kind == "collate" else 1))
 
 
 def _extent(subject: Subject, name: str, limit: int | None) -> tuple[int | None, int]:
@@ -148,6 +158,8 @@ def _conclude(result: Scan, subject: Subject, collector: Collector, judgement: J
         if excuse := _excuse(group, subject, collector):
             excused.append(f"Not counted as bad, since {excuse}: {group.cause} ({len(group.members):,} of them).")
         else:
+            if group.kind == "collate":
+                group.members = Indices(index for index in group.members if index not in collector.tolerated)
             result.groups.append(group)
     for group in result.groups + result.non_finite:
         group.file = group.file or origins.resolve(subject.dataset, group.members.first, subject.stream).file
@@ -163,7 +175,7 @@ def _conclude(result: Scan, subject: Subject, collector: Collector, judgement: J
 
 
 def _excuse(group: Group, subject: Subject, collector: Collector) -> str:
-    if group.kind in ("odd", "collate") and group.members.first in collector.tolerated:
+    if group.kind in ("odd", "collate") and collector.tolerated.issuperset(_examples(group)):
         return "collate_fn batches them with the rest"
     if group.kind == "odd" and (subject.batch_size or 1) == 1:
         return "this loader never puts two samples in one batch"

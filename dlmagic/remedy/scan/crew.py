@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import multiprocessing
 import multiprocessing.connection
 import multiprocessing.util
@@ -14,8 +15,6 @@ from collections import deque
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
 from dlmagic.launch import isolation
 from dlmagic.launch.cell import emit
 from dlmagic.launch.dumps import Dump
@@ -24,6 +23,7 @@ from dlmagic.record import codec
 from dlmagic.record.faults import innermost_user_frame
 from dlmagic.remedy.scan import worker
 from dlmagic.remedy.subject import Subject, subject_of
+from dlmagic.shipping.definitions import DefinitionPickler
 
 Task = dict[str, Any]  # {"start", "stop"} or {"pair"}
 _LARGEST_RANGE = 4096
@@ -89,7 +89,7 @@ class Crew:
         self._timeout, self._folder = timeout, folder
         self._context = subject.context or multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
         self._forks = self._context.get_start_method() == "fork"
-        self._cargo = subject if self._forks else cloudpickle.dumps(subject)
+        self._cargo = subject if self._forks else _pickled(subject)
         self._seed = torch.initial_seed() % 2**62  # read, not drawn: this may be the kernel
         self._stopped = False
 
@@ -171,13 +171,20 @@ class Crew:
         elif self._subject.stream:
             emit({"faults": [{**cause, "index": index}], "ending": "death"})
         elif not task["start"] <= index < task["stop"]:  # it died between samples
-            self._tasks.appendleft(task)
+            self._tasks.extendleft([task] * (task["start"] < task["stop"]))
         else:
             emit({"faults": [{**cause, "index": index}]})
             # What it had fetched and not yet reported died with it.
             for start, stop in ((index + 1, task["stop"]), (task["start"], index)):
                 if start < stop:
                     self._tasks.appendleft({"start": start, "stop": stop})
+
+
+def _pickled(subject: Subject) -> bytes:
+    """For a spawned worker, with the notebook's definitions."""
+    file = io.BytesIO()
+    DefinitionPickler(file, vars(sys.modules["__main__"])).dump(subject)
+    return file.getvalue()
 
 
 def _tail(log: Path) -> list[str]:

@@ -32,6 +32,8 @@ def from_json(data: list[list[Any]]) -> Form:
 
 
 def _part(path: str, value: Any) -> Part:
+    if type(value) is int:  # the commonest, and quicker so
+        return Part(path, "number", "", None, "", True)
     if isinstance(value, numbers.Real | np.bool_):  # collating promotes any mix of these
         return Part(path, "number", "", None, arrays.non_finite(value), True)
     if isinstance(value, str):

@@ -129,4 +129,6 @@ def _some(indices: Indices) -> str:
 
 
 def _brief(seconds: float) -> str:
+    if seconds < 1e-5:
+        return "under 0.01 ms"
     return words.duration(seconds) if seconds >= 0.01 else f"{seconds * 1000:.2g} ms"

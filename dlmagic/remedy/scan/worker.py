@@ -6,13 +6,12 @@ import contextlib
 import faulthandler
 import heapq
 import os
+import pickle
 import signal
 import time
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
-
-import cloudpickle
 
 from dlmagic.probe import frames, postmortem, streams
 from dlmagic.probe.patching import Patches
@@ -26,6 +25,7 @@ STARTING, IDLE = -2, -1  # in place of an index
 SLOWEST = 5
 _REPORT_SECONDS = 0.1  # also the most work that is done again after a crash
 _PROMPT_FAULTS = 50
+_SLOW_START = 0.05
 _ERRORS_IN_A_ROW = 100  # of a stream, before it counts as broken
 
 
@@ -59,6 +59,7 @@ class Tally:
     def __init__(self, subject: Subject, send: Callable[[Any], None]) -> None:
         self._subject, self._send = subject, send
         self._fault_count = self._fetched = 0
+        self.slow_start: int | None = None
         self._clear()
 
     def _clear(self) -> None:
@@ -71,11 +72,20 @@ class Tally:
         self._fetched += 1
         if self._fetched > 1:  # a worker's first sample pays for imports and for opening files
             self._times.append((seconds, index))
+        elif seconds > _SLOW_START and not self._subject.stream:
+            self.slow_start = index
         form = forms.form_of(batch[0] if type(batch) is list and len(batch) == 1 else batch)
         if error := self._collate(batch):
-            self.add_error(index, error, "collate")
+            self.add_error(index, error, "collate", form[0].kind)
         else:
             self._forms[form].append(index)
+
+    def time_again(self, index: int) -> None:
+        """Tells a slow sample from a slow start."""
+        self.slow_start, began = None, time.perf_counter()
+        with contextlib.suppress(Exception):
+            fetch(self._subject.dataset, index)
+            self._times.append((time.perf_counter() - began, index))
 
     def _collate(self, batch: Any) -> Exception | None:
         collate_fn, size = self._subject.collate_fn, self._subject.batch_size
@@ -91,8 +101,8 @@ class Tally:
             return error
         return None
 
-    def add_error(self, index: int, error: BaseException, kind: str = "error") -> None:
-        fault = {**describe(error, kind), "index": index}
+    def add_error(self, index: int, error: BaseException, kind: str = "error", sample_type: str = "") -> None:
+        fault = {**describe(error, kind), "index": index, "sample_type": sample_type}
         self._fault_count += 1
         if self._fault_count <= _PROMPT_FAULTS:  # the next sample may hang until the user interrupts
             self.due = 0.0
@@ -119,7 +129,7 @@ def main(subject: Subject | bytes, number: int, crew_size: int, seed: int, link:
     _settle_in(log)
     try:
         if isinstance(subject, bytes):
-            subject = cloudpickle.loads(subject)
+            subject = pickle.loads(subject)
         else:
             take_private_positions()
         assert isinstance(subject, Subject)
@@ -167,6 +177,10 @@ def _serve(subject: Subject, link: Any, place: Any) -> None:
                     tally.add_error(index, error)
                 else:
                     tally.add(index, batch, clock() - began)
+                if tally.slow_start is not None:
+                    tally.report(index + 1)
+                    place.value = IDLE  # so that the second fetch is neither blamed nor timed out
+                    tally.time_again(index)
                 if clock() > tally.due:
                     tally.report(index + 1)
             tally.report(task["stop"], finished=True)

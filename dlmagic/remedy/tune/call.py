@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from typing import Any
 
 from dlmagic.remedy.subject import subject_of
@@ -9,13 +10,22 @@ from dlmagic.remedy.subject import subject_of
 _DEFAULTS = {"drop_last": False, "pin_memory": False, "in_order": True}
 
 
+def _arguments_in(expression: str) -> dict[str, str]:
+    """Where the line itself makes the loader."""
+    call = ast.parse(expression, mode="eval").body
+    if not isinstance(call, ast.Call) or not ast.unparse(call.func).endswith("DataLoader"):
+        return {}
+    keywords = {str(keyword.arg): ast.unparse(keyword.value) for keyword in call.keywords}
+    return keywords | ({"dataset": ast.unparse(call.args[0])} if call.args else {})
+
+
 def call_for(loader: Any, expression: str, best: dict[str, Any], namespace: dict[str, Any]) -> str:
-    owner = expression if all(part.isidentifier() for part in expression.split(".")) else "loader"
+    written = _arguments_in(expression)
 
     def named(attribute: str) -> str:
         value = getattr(loader, attribute)
         found = (name for name, held in namespace.items() if held is value and not name.startswith("_"))
-        return next(found, f"{owner}.{attribute}")
+        return next(found, written.get(attribute, f"{expression}.{attribute}"))
 
     subject, sampler, arguments = subject_of(loader), loader.sampler, {}
     sampler_type, own_batches = type(sampler).__name__, loader.batch_size is None and loader.batch_sampler is not None

@@ -51,8 +51,10 @@ class Search:
         room, workers, best = self._room, 1, 0.0
         self._try(_usual(0))
         while workers <= room.workers and (trial := self._try(self._fitted(workers))) and not trial.error:
-            gained, best = trial.rate > best * _WORTH_DOUBLING, max(best, trial.rate)
             waiting = trial.cores_used < 0.85 * room.cores
+            if waiting and workers > 1 and trial.rate <= best * _WORTH_DOUBLING:  # one bad moment must not end it
+                trial = max(trial, self._try(trial.setting) or trial, key=lambda each: each.rate)
+            gained, best = trial.rate > best * _WORTH_DOUBLING, max(best, trial.rate)
             if (workers > room.cores and not gained) or (workers >= room.cores and not waiting):
                 return
             if trial.rate < 0.7 * best:
@@ -103,7 +105,7 @@ class Search:
             return None
         startup = max((trial.startup for trial in self.trials if trial.workers and setting.workers), default=0)
         if self._seconds_left() < self._each + startup:
-            if all(trial.setting != setting for trial in self.trials):
+            if all(trial.workers != setting.workers for trial in self.trials):
                 self.notes["The budget ran out before the search did; --budget S gives it longer."] = None
             return None
         self.trials.append(self._measure(setting, warm_up))

@@ -5,7 +5,9 @@ None of it patches what the probe patches, so the two can be undone in either or
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import functools
 import multiprocessing.util
 import os
 import random
@@ -42,13 +44,14 @@ def apply(change: str, dataset: str, batches: int, seconds: float, samples: list
         return type(held).__name__ == dataset
 
     def get_iterator(original: Callable[[Any], Any], loader: Any) -> Any:
-        if not concerns(loader.dataset):
-            return original(loader)
-        emit("applied")
-        _forget_workers_afterwards(loader)
-        if change == "portable":
+        own = change if concerns(loader.dataset) else ""
+        if own:
+            emit("applied")
+        if own == "portable":
             _make_portable(loader)
-        return _with_preparation(original, loader, change) if change in _PREPARATIONS else original(loader)
+        iterator = _with_preparation(original, loader, own) if own in _PREPARATIONS else original(loader)
+        _patches.on_undo(functools.partial(_end_workers, weakref.ref(loader), weakref.ref(iterator)))
+        return iterator
 
     asked, deadline = 0, time.monotonic() + seconds
 
@@ -76,10 +79,14 @@ def apply(change: str, dataset: str, batches: int, seconds: float, samples: list
         _patches.wrap(iterator_class, "_next_data", lambda original, iterator: copy.deepcopy(original(iterator)))
 
 
-def _forget_workers_afterwards(loader: Any) -> None:
-    """Persistent workers that an experiment started must not serve the notebook later."""
-    reference = weakref.ref(loader)
-    _patches.on_undo(lambda: vars(alive).update(_iterator=None) if (alive := reference()) is not None else None)
+def _end_workers(weak_loader: weakref.ref[Any], weak_iterator: weakref.ref[Any]) -> None:
+    """A rerun's workers must not linger behind its traceback, nor serve the notebook later if they persist."""
+    loader, iterator = weak_loader(), weak_iterator()
+    if loader is not None and vars(loader).get("_iterator") is iterator:
+        vars(loader)["_iterator"] = None
+    if shut_down := getattr(iterator, "_shutdown_workers", None):
+        with contextlib.suppress(RuntimeError):  # torch reports a worker that died earlier
+            shut_down()
 
 
 def _make_portable(loader: Any) -> None:

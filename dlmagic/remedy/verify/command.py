@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from typing import Any
+
+from IPython.utils.capture import capture_output
 
 from dlmagic import session
 from dlmagic.errors import LaunchError
@@ -76,13 +79,15 @@ def _rerun(shell: Any, memory: Memory, evidence: Evidence, changed: bool) -> tup
         change=experiment.change if changed else "",
         dataset=evidence.loader.dataset.type,
         batches=2 * (evidence.batches(run) + prefetched) + 32,
-        seconds=patience,
+        seconds=max(3.0, 2 * run.seconds),
         samples=experiment.samples,
         stand_in=experiment.stand_in,
     )
     heard: list[Any] = []
     try:
         cell = dataclasses.replace(memory.cell, prelude=prelude)
-        return session.run_and_diagnose(shell, cell, options, jobs.Listener(shell, heard.append)).run, bool(heard)
+        # Under the kernel launch, the cell's output does not pass through the listener.
+        with capture_output() if run.launch == "kernel" else contextlib.nullcontext():
+            return session.run_and_diagnose(shell, cell, options, jobs.Listener(shell, heard.append)).run, bool(heard)
     finally:
         changes.undo()
