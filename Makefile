@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # For development only; users keep the torch that they have.
 TORCH := torch==2.13.0
 
-.PHONY: test lint demo lab test-libraries test-unseen
+.PHONY: test lint demo lab test-libraries test-unseen stress bench
 
 $(VENV)/ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -38,5 +38,13 @@ test-libraries: .venv-libraries/ready
 
 test-unseen: $(VENV)/ready
 	$(BIN)/pytest -q -m unseen tests/casebook
+
+stress: $(VENV)/ready
+	DLMAGIC_STRESS=1 $(BIN)/pytest -q tests/stress tests/record
+
+bench: $(VENV)/ready
+	$(BIN)/python -m pip install -q py-spy viztracer
+	$(BIN)/python -m benchmarks.latency
+	$(BIN)/python -m benchmarks.overhead
 
 include $(wildcard make/*.mk)

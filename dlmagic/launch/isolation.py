@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import ctypes
 import functools
 import gc
 import io
@@ -50,7 +51,7 @@ class Isolation:
         self.flush_writers()  # or both processes would write what is buffered
         self._files = files_being_read()
         streams.flush_standard()
-        pause_openmp()
+        self.openmp_paused = pause_openmp()
 
     def flush_writers(self) -> None:
         for writer in self._writers:
@@ -118,14 +119,19 @@ def give_own_position(fd: int) -> None:
 def _openmp_libraries(modules_loaded: int) -> list[Any]:
     import threadpoolctl
 
-    return [each.dynlib for each in threadpoolctl.ThreadpoolController().select(prefix="libgomp").lib_controllers]
+    found = threadpoolctl.ThreadpoolController().select(prefix="libgomp").lib_controllers
+    return [ctypes.CDLL(each.filepath, os.RTLD_NOLOAD) for each in found]
 
 
-def pause_openmp() -> None:
-    """A child would wait for ever on libgomp's threads, which fork does not copy. Paused, they restart on demand."""
-    for library in _openmp_libraries(len(sys.modules)):
-        if hasattr(library, "omp_pause_resource_all"):
-            library.omp_pause_resource_all(_OMP_PAUSE_SOFT)
+def pause_openmp() -> bool:
+    """A child would wait for ever on libgomp's threads, which fork does not copy. Paused, they restart on demand.
+
+    False if a libgomp is too old for that.
+    """
+    pauses = [getattr(library, "omp_pause_resource_all", None) for library in _openmp_libraries(len(sys.modules))]
+    for pause in filter(None, pauses):
+        pause(_OMP_PAUSE_SOFT)
+    return all(pauses)
 
 
 def _disarm_finalisers() -> None:
@@ -139,14 +145,14 @@ def _disarm_finalisers() -> None:
 
     patches.wrap(closer, "__init__", remember)
     patches.wrap(closer, "__del__", lambda original, self: original(self) if "_dlmagic_own" in vars(self) else None)
-    if loader_module := sys.modules.get("torch.utils.data.dataloader"):
+    if iterator_class := getattr(sys.modules.get("torch.utils.data.dataloader"), "_BaseDataLoaderIter", None):
         kernel = os.getppid()
 
         def finalise_unless_the_kernels(original: Any, iterator: Any) -> None:
             if iterators.parent_of_workers(iterator) != kernel:
                 original(iterator)
 
-        for cls in family(loader_module._BaseDataLoaderIter):
+        for cls in family(iterator_class):
             if "__del__" in vars(cls):
                 patches.wrap(cls, "__del__", finalise_unless_the_kernels)
 

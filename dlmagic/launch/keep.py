@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import base64
 import io
+import marshal
 import pickle
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 import cloudpickle
@@ -21,6 +22,11 @@ def _dumps(value: Any, notebook: dict[str, Any]) -> bytes:
         def persistent_id(self, item: Any) -> str | None:
             name = known.get(id(item))
             return name if name and getattr(item, "__module__", None) == "__main__" else None
+
+        def reducer_override(self, item: Any) -> Any:
+            if type(item) is CodeType:  # cloudpickle drops the file name, which tracebacks and %debug need
+                return marshal.loads, (marshal.dumps(item),)
+            return super().reducer_override(item)
 
     file = io.BytesIO()
     Pickler(file).dump(value)

@@ -43,7 +43,9 @@ def conclude(supervisor: Supervisor, own_exception: BaseException | None) -> Out
     unsent = (r for member in recorder.members() for r in member.raised.values() if r.failure.lost)
     raised = recorder.last_raised.get(fatal.id) if fatal else None
     outcome = Outcome(run, raised=raised or next(unsent, None) or next(iter(recorder.last_raised.values()), None))
-    if run.status in ("timeout", "crashed", "interrupted"):
+    if run.status == "interrupted" and own_exception:
+        outcome.exception = own_exception
+    elif run.status in ("timeout", "crashed", "interrupted"):
         outcome.exception = _without_error(run, supervisor.options)
         frames = run.process.crash or (run.process.stall.frames if run.process.stall else [])
         shown = frames[: max((n + 1 for n, frame in enumerate(frames) if frame.user), default=0)]

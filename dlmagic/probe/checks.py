@@ -8,12 +8,13 @@ from contextlib import contextmanager
 from time import perf_counter
 from typing import Any
 
-from dlmagic.probe import changes, content, generators, layout, lengths, origins, postmortem
+from dlmagic.probe import changes, content, frames, generators, layout, lengths, origins, postmortem
 from dlmagic.probe.prints import Prints
 from dlmagic.probe.reporter import Reporter, WorkerReporter
 from dlmagic.probe.snapshots import Snapshots
 from dlmagic.probe.walk import NODE_LIMIT, Walk
 from dlmagic.record import page
+from dlmagic.record.faults import Stall
 from dlmagic.record.samples import Origin
 from dlmagic.record.state import Share
 
@@ -178,7 +179,10 @@ class Checks:
             self._account(batch)
             reporter.rows.abandon()
             reporter.failed_fetch = reporter.fetches
-            if not ran_out and not isinstance(error, KeyboardInterrupt) and reporter.wants_failure():
+            if isinstance(error, KeyboardInterrupt):
+                stall = Stall(round(batch.end - batch.marks[-1], 2), frames.describe_error(error).frames, "fetch")
+                reporter.channel.send("stall", stall=stall)
+            elif not ran_out and reporter.wants_failure():
                 reporter.described_fetch = reporter.fetches
                 self._report(batch, error, collating)
             reporter.after_fetch(urgent=False)

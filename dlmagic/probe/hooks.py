@@ -13,6 +13,7 @@ from dlmagic.probe import (
     fetch_hooks,
     loop_hooks,
     probes,
+    unfamiliar,
     worker_start,
 )
 from dlmagic.probe.loop import LoopProbe
@@ -21,7 +22,6 @@ from dlmagic.probe.patching import Patches, family
 _patches = Patches()
 _lock = threading.RLock()
 _hooked_classes: weakref.WeakSet[type] = weakref.WeakSet()
-_ITERATOR_PARTS = ("__init__", "_reset", "__next__")
 
 active = probes.active
 
@@ -44,20 +44,16 @@ def detach(probe: LoopProbe) -> None:
 
 
 def _install() -> None:
-    try:
-        from torch.utils.data import dataloader
-
-        base = dataloader._BaseDataLoaderIter
-        for name in _ITERATOR_PARTS:
-            vars(base)[name]
-        fetch_hooks.install(_patches)
-    except (ImportError, AttributeError, KeyError) as error:
+    if surprise := unfamiliar.surprise():
+        title = f"This torch's loader is not built as dlmagic expects ({surprise}), so only its processes were watched."
         for probe in probes.open_probes:
-            title = (
-                f"This torch's loader is not built as dlmagic expects ({error!r}), so only its processes were watched."
-            )
             probe.note("unknown-torch", title, "Upgrade dlmagic.")
+        unfamiliar.ProcessWatch(_patches)
         return
+    from torch.utils.data import dataloader
+
+    base = dataloader._BaseDataLoaderIter
+    fetch_hooks.install(_patches)
     _patches.wrap(base, "__init__", loop_hooks.iterator_init)
     _patches.wrap(base, "_reset", loop_hooks.iterator_reset)
     _patches.wrap(base, "__next__", loop_hooks.iterator_next)

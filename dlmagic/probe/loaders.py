@@ -122,6 +122,7 @@ class LoaderWatch:
         self._starting, self._waits = [], []
         began = self.invitation.began
         spans = {name: bounded.join_spans([relative_span(s, began) for s in lane], 16) for name, lane in lanes.items()}
+        self.pace.last = max([self.pace.last, *(span[1] for lane in spans.values() for span in lane)])
         retention = self.retention
         self.channel.send(
             "progress",

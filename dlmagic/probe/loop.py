@@ -40,7 +40,7 @@ class LoopProbe:
         self.max_batches = options.max_batches
         self.overrides = Overrides(options, self.note)
         self.waited = 0.0
-        self._invitation = invitation
+        self.invitation = invitation
         self._loaders: dict[tuple[Any, ...], tuple[Callable[[], Any] | None, LoaderWatch]] = {}
         self._loader_count = self._batches = 0
         self._waits: dict[int, list[int]] = {}  # by thread: since when, for which loader, how deeply nested
@@ -59,7 +59,7 @@ class LoopProbe:
         alive, known = self._loaders.pop(key, (None, None))
         walk = None
         if known is None or (alive and alive() is not dataset):
-            invitation = dataclasses.replace(self._invitation, loader=self._loader_count, distributed=_distributed())
+            invitation = dataclasses.replace(self.invitation, loader=self._loader_count, distributed=_distributed())
             self._loader_count += 1
             known = LoaderWatch(self.channel, invitation, stream=iterator._dataset_kind == 1)
             with known.budget:
@@ -115,7 +115,7 @@ class LoopProbe:
     def gauge(self) -> None:
         self._gauged_at = time.perf_counter()
         retained = sum(watch.retention.alive() * watch.retention.batch_bytes for watch in self._watches())
-        elapsed = round(time.monotonic() - self._invitation.began, 3)
+        elapsed = round(time.monotonic() - self.invitation.began, 3)
         gauge = Gauge(elapsed, self._batches, system.anonymous_memory(), system.count_descriptors(), None, retained)
         self.channel.send("gauge", gauge=gauge, fd_limit=system.descriptor_limit())
 

@@ -153,7 +153,6 @@ class WorkerReporter(Reporter):
 
     def before_fetch(self) -> None:
         self.fetches += 1
-        self.page.slots[page.UNSENT] = 1
         if self.sharing:
             self.sharing.before_fetch()
 

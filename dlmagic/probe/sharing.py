@@ -34,6 +34,7 @@ class _Inherited:
     reader_state: bytes = b""
     moved: int = 0
     used: bool | None = None
+    private: bool = False  # kcmp has said so; it cannot be asked once the parent has gone
 
 
 def _private_state(reader: Any) -> bytes:
@@ -120,8 +121,9 @@ class Sharing:
         except OSError:
             return False
         same = system.same_open_file(self._parent, fd)
-        if same is not None:
-            return same
+        known.private |= same is False
+        if same or known.private:
+            return bool(same)
         return known.holder is None or descriptors.descriptor_of(known.holder()) == fd
 
 

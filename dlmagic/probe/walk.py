@@ -127,7 +127,7 @@ class Walk:
             if name == "__wrapped__" or not name.startswith("__"):
                 step = f".{name}" if name.isidentifier() and not keyword.iskeyword(name) else f"<{name[:40]}>"
                 yield Node(item, node.path + step, name, node, cls.__name__, user)
-        if not stored and not user and not objects.container_base(cls):  # csv.reader, islice and the like
+        if not cls.__dictoffset__ and not user and not objects.container_base(cls):  # csv.reader, islice and the like
             for item in gc.get_referents(value)[:8]:
                 if type(item) not in objects.SCALARS and type not in type(item).__mro__:
                     yield Node(item, f"{node.path}<{type(item).__name__}>", node.name, node, cls.__name__, False)

@@ -55,7 +55,6 @@ class WorkerProbe:
         self._exit = os._exit
         self._own_streams: list[int] = []
         self._identity = Identity()
-        self._seen_fetches = 0
         self._joining = threading.Lock()
         channel.close_inherited()
         channel.fill_standard_descriptors()
@@ -98,7 +97,6 @@ class WorkerProbe:
             raise
         finally:
             self.reporter.end_epoch()
-            self.channel.page.slots[page.UNSENT] = 0
             self.channel.page.slots[page.PHASE] = page.DONE
 
     def _take_stock(self, roots: dict[str, Any]) -> None:
@@ -222,20 +220,8 @@ class WorkerProbe:
         working = slots[page.PHASE] < page.IDLE
         progress = (reporter.fetches, slots[page.INDEX], slots[page.PHASE]) if working else None
         self._stalls.check(self.channel, self._thread, progress, reporter)
-        at_rest = not working and reporter.fetches == self._seen_fetches
-        self._seen_fetches = reporter.fetches
         if flush and reporter.unsent:
             reporter.flush()
-        if at_rest and slots[page.UNSENT] and reporter.persistent:
-            self._settle()
-
-    def _settle(self) -> None:
-        """A persistent worker is not told that an epoch is over, so it reports whenever it comes to rest."""
-        with self.reporter.lock:
-            slots = self.channel.page.slots
-            if slots[page.PHASE] == page.IDLE and self.reporter.budget.allows():
-                self.reporter.end_epoch()
-                slots[page.UNSENT] = 0
 
     def _detach(self) -> None:
         """The run is over and the worker lives on: give it back its own streams."""
@@ -249,7 +235,6 @@ class WorkerProbe:
             pulse.stop_dumping_stacks()
             self.channel.close()
             self._pulse.stop()
-            self.channel.page.slots[page.DETACHED] = 1
 
     def rejoin_if_invited(self) -> bool:
         shared, before = self.channel.page, self.reporter

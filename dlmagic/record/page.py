@@ -18,13 +18,11 @@ PHASE = 3
 WAITING_SINCE = 4  # 0 while the loop is not waiting
 WAITING_FOR = 5  # a loader's id; also the loader that is fetching in the loop's process
 HEARTBEAT = 6
-UNSENT = 7  # it has facts that it has not sent yet
-DETACHED = 8
 # Written by the supervisor.
-STACK_REQUESTS = 9
-ORDER = 10
-QUESTION_LOADER = 11  # a loader's id plus 1, to ask the loop's process about one of its samples
-QUESTION_INDEX = 12
+STACK_REQUESTS = 7
+ORDER = 8
+QUESTION_LOADER = 9  # a loader's id plus 1, to ask the loop's process about one of its samples
+QUESTION_INDEX = 10
 
 NO_INDEX, NUMBER_INDEX, TEXT_INDEX = range(3)
 PHASES = ("start", "init", "iter", "fetch", "collate", "idle", "done")

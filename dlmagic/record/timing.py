@@ -90,8 +90,7 @@ class Pace:
     work_seconds: float = 0.0  # the loop's own, between batches
     working_steps: int = 0  # gaps between batches of a millisecond or more
     probe_seconds: float = 0.0
-    first: float = 0.0
-    last: float = 0.0
+    last: float = 0.0  # when the loop last waited for it
 
 
 @dataclass
