@@ -66,7 +66,7 @@ def save_job(template, folder, ranks, broken):
             for epoch in loader.passes:
                 epoch.batches = loader.epoch_length - (broken and rank == 3)
                 for share in epoch.shares:
-                    first = (twin * 2 if rank < 8 and broken else rank) * SAMPLES_A_RANK
+                    first = (0 if broken and rank == 1 else rank) * SAMPLES_A_RANK
                     indices = range(first + share.worker, first + SAMPLES_A_RANK, len(epoch.shares))
                     share.order = list(indices[: len(share.order)])
                     if epoch.number == 1:

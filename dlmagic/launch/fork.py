@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
+import functools
 import os
 import shutil
 import sys
 import tempfile
+import threading
 import traceback
 import warnings
+from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any, NoReturn
 
 from dlmagic.launch import child, cuda, group
@@ -44,17 +49,41 @@ def launch(shell: Any, cell: Cell, supervisor: Supervisor) -> None:
             lifeline, kernel_end = os.pipe()
             channel.own_descriptors.add(kernel_end)
             cleanup.callback(channel.close_own, kernel_end)
+            become = functools.partial(_become_cell, shell, cell, supervisor, isolation, lifeline, scratch)
             try:
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore", DeprecationWarning)  # a kernel always has threads
-                    pid = os.fork()
-                if pid == 0:
-                    _become_cell(shell, cell, supervisor, isolation, lifeline, scratch)
+                pid = _fork(become) if isolation.openmp_paused else _fork_from_new_thread(become)
             finally:
                 os.close(lifeline)
             return group.Group(pid)
 
         supervise(supervisor, start)
+
+
+def _fork(become: Callable[[], object]) -> int:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # a kernel always has threads
+        pid = os.fork()
+    if pid == 0:
+        become()
+    return pid
+
+
+def _fork_from_new_thread(become: Callable[[], object]) -> int:
+    """libgomp keeps a pool for each thread, and a new one has none to wait for. It becomes the child's main thread."""
+    torch = sys.modules.get("torch")
+    gradients = torch and torch.is_grad_enabled()
+    forked: Future[int] = Future()
+
+    def fork() -> None:
+        try:
+            if torch:
+                torch.set_grad_enabled(gradients)
+            forked.set_result(_fork(become))
+        except OSError as error:
+            forked.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(fork,), name="MainThread").start()
+    return forked.result()
 
 
 def _become_cell(

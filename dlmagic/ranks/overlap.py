@@ -59,16 +59,23 @@ def _among(job: Job, peers: Peers) -> Finding | None:
     repeats = sum(readers.values()) - len(readers)
     if not repeats:
         return None
-    ranks = [rank for rank, sketch in sketches.items() if any(readers[number] > 1 for number in sketch)]
+    copies = max(Counter(sketches.values()).values())
+    shared = {rank: sum(readers[number] > 1 for number in sketch) for rank, sketch in sketches.items()}
+    padding = _padding(loader, identical=copies > 1, held=max(map(len, sketches.values())))
+    # Padding gives a rank at most that many repeats, and has at most as many of its own samples repeated.
+    beyond = [rank for rank, count in shared.items() if count > 2 * padding]
+    ranks = beyond if len(beyond) > 1 else [rank for rank, count in shared.items() if count]
     # Every rank's sketch is whole up to here, so these hashes are a fair sample of what was read.
     horizon = min((sketch[-1] for sketch in sketches.values() if len(sketch) == _SKETCH_SIZE), default=_HASHES)
     fair = [count for number, count in readers.items() if number <= horizon] or [1]
     repeated = 1 - len(fair) / sum(fair)
-    copies = max(Counter(sketches.values()).values())
     if _by_chance(loader, passes[ranks[0]], sketches[ranks[0]]):
         if not _same_order(loader, [passes[rank] for rank in ranks]):
             return None
-    elif repeats <= _padding(job, loader, copies, len(sketches[ranks[0]])) or (loader.stream and repeated < 0.1):
+    elif loader.stream:
+        if all(count < 0.1 * len(sketches[rank]) for rank, count in shared.items()):  # a few equal rows are common
+            return None
+    elif not beyond and repeats < max(1, padding * job.world_size):
         return None
     same = True if loader.stream else _same_samples(loader, [passes[rank] for rank in ranks])
     if same is False:
@@ -78,7 +85,8 @@ def _among(job: Job, peers: Peers) -> Finding | None:
     finding.evidence = {"ranks": ranks, "repeated_share": round(repeated, 3), "sampler": loader.settings.get("sampler")}
     finding.title = f"{who} read the same samples of {loader.dataset.type}."
     about = "About " if horizon < _HASHES else ""
-    finding.detail = f"{about}{repeated:.0%} of what the ranks read in epoch 1 repeats what another rank read."
+    share = f"{repeated:.0%}" if repeated >= 0.1 else f"{repeated:.1%}"
+    finding.detail = f"{about}{share} of what the ranks read in epoch 1 repeats what another rank read."
     if same is None:
         finding.severity = "info"
         finding.title = (
@@ -99,15 +107,13 @@ def _among(job: Job, peers: Peers) -> Finding | None:
     return finding
 
 
-def _padding(job: Job, loader: Loader, copies: int, held: int) -> int:
-    """DistributedSampler repeats up to one sample for each other rank. accelerate fills up the last batches."""
+def _padding(loader: Loader, identical: bool, held: int) -> int:
+    """Samples that may be added to a rank's share: DistributedSampler adds one, and accelerate fills a batch."""
     sampler, size = loader.settings.get("sampler"), loader.settings.get("batch_size")
     if loader.stream or sampler in _PLAIN_SAMPLERS:
         return 0
-    if sampler == "DistributedSampler":
-        return job.world_size - 1
     batch = size if type(size) is int and size > 0 else math.ceil(loader.samples / max(1, loader.batches))
-    return job.world_size - 1 if copies > 1 and held > batch else job.world_size * max(1, batch) - 1
+    return 1 if sampler == "DistributedSampler" or (identical and held > batch) else max(1, batch)
 
 
 def _by_chance(loader: Loader, epoch: Epoch, sketch: tuple[int, ...]) -> bool:

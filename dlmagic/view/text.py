@@ -28,7 +28,7 @@ def render(run: Run, *, raising: bool = False) -> str:
         blocks.append(f"And {len(found) - _MAX_INCIDENTS} more errors or stalls, which the panel lists.")
     blocks += _last_words(run)
     if run.loaders:
-        blocks.append(_table(progress.table(run, run.loaders)))
+        blocks.append(plain_table(progress.table(run, run.loaders)))
     if not verdict.is_calm(run):
         blocks += [
             _workers(run, loader, *focus.workers(loader)) for loader in focus.loaders(run, _LOADERS_WITH_WORKERS)[0]
@@ -164,13 +164,13 @@ def _last_words(run: Run) -> list[str]:
 def _workers(run: Run, loader: Loader, shown: list[Worker], rest: list[Worker]) -> str:
     if not shown:
         return ""
-    table = _table(workers.table(run, loader, shown))
+    table = plain_table(workers.table(run, loader, shown))
     return _lines(
         [f"Workers of {words.loader_name(loader)}", table, f"The others: {workers.tally(rest)}" if rest else ""]
     )
 
 
-def _table(table: Table) -> str:
+def plain_table(table: Table) -> str:
     table = table.without_empty_columns()
     rows = [[column.title for column in table.columns], *([cell.text for cell in row] for row in table.rows)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

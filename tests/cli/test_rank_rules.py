@@ -149,6 +149,11 @@ def test_distributed_samplers_padding_is_never_an_overlap(tmp_path_factory, leng
     assert not findings(lambda rank: sharded(Rows(range(length)), rank, size, batch_size=64), size=size, folder=folder)
 
 
+def test_two_ranks_of_many_overlap_by_less_than_all_could_be_padded():
+    (finding,) = findings(lambda rank: sharded(Rows(range(70)), max(rank, 1), size=12), size=12)
+    assert finding.title.startswith("Ranks 0 and 1 read the same samples")
+
+
 def test_the_same_draws_on_every_rank():
     (finding,) = findings(lambda rank: sharded(Jittered(0), rank))
     assert finding.code == "repeated-randomness" and "Jittered.rng" in finding.title and "ranks 0-3" in finding.title

@@ -1,0 +1,77 @@
+"""What every row of the version matrix must pass (make matrix)."""
+
+import importlib.util
+import sys
+
+import pytest
+
+from tests.casebook.case import Case, all_cases
+
+pytestmark = pytest.mark.slow
+# Most cases are faults of forked workers, and Python 3.14 no longer forks by default.
+FORK = "import multiprocessing\nmultiprocessing.set_start_method('fork')"
+
+
+@pytest.mark.parametrize(
+    "case", [*all_cases("core"), Case.named("ok_training_after_threaded_torch")], ids=lambda case: case.name
+)
+def test_core_case(case, new_notebook):
+    new_notebook.ok(FORK)
+    case.prepare(new_notebook)
+    if case.broken:
+        case.check_broken(new_notebook)
+    if case.healthy:
+        case.check_clean(new_notebook, case.healthy)
+
+
+def test_a_new_interpreter_with_widgets_and_spawned_workers(start_notebook):
+    notebook = start_notebook()
+    notebook.ok("""
+        class Rows(Dataset):
+            rows = torch.arange(4)
+            def __getitem__(self, i):
+                return self.rows[i]
+        loader = DataLoader(dlmagic.portable(Rows()), sampler=range(5), num_workers=1)
+    """)
+    result = notebook.run("""
+        %%dlrun --launch fresh --start-method spawn --quiet
+        from tqdm.auto import tqdm
+        list(tqdm(loader))
+    """)
+    assert result.error.startswith("IndexError")
+    assert "return self.rows[i]" in result.traceback
+    assert notebook.problems()[0]["where"]["source"] == "return self.rows[i]"
+    assert any(c["data"]["state"]["_model_name"] == "FloatProgressModel" for c in result.of_type("comm_open"))
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="forkserver is the default only since Python 3.14")
+def test_the_default_start_method_cannot_import_from_the_notebook(new_notebook):
+    case = Case.named("video_labels_int_and_float")
+    case.prepare(new_notebook)
+    new_notebook.run(f"%%dlrun\n{case.broken}")
+    finding = new_notebook.problems()[0]
+    assert finding["code"] == "notebook-definition"
+    assert "forkserver" in finding["title"]
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torchvision"), reason="needs torchvision")
+@pytest.mark.parametrize("launch", ["fork", "fresh"])
+def test_image_folder(start_notebook, launch):
+    notebook = start_notebook()
+    notebook.ok("""
+        from PIL import Image
+        from torchvision import datasets, transforms as T
+        for n in range(12):
+            os.makedirs(f"pets/{n % 2}", exist_ok=True)
+            Image.effect_noise((20 + n, 24), 60).save(f"pets/{n % 2}/{n}.png")
+        pipeline = T.Compose([T.RandomResizedCrop(8), T.ToTensor(), T.Lambda(lambda x: x * 2)])
+        pets = datasets.ImageFolder("pets", pipeline)
+    """)
+    cell = f"%%dlrun --launch {launch}\nlist(DataLoader(pets, 4, shuffle=True, num_workers=2))"
+    notebook.ok(cell)
+    assert notebook.problems() == []
+    notebook.ok("open('pets/1/7.png', 'wb').close()")
+    notebook.run(cell)
+    [finding] = notebook.problems()
+    assert finding["code"] == "sample-error"
+    assert "7.png" in finding["title"] + finding["detail"]
