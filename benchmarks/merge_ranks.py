@@ -1,6 +1,6 @@
 """How long `dlmagic show` takes to merge a large job. The target is 1,024 ranks in under 10 s.
 
-    python benchmarks/merge_ranks.py [--ranks 1024] [--workers 4]
+    python -m benchmarks.merge_ranks [--ranks 1024] [--workers 4]
 
 One real rank is recorded: a training and a validation loader, three epochs. The others are copies of it with the
 indices, seeds and times of their own rank. The broken job has one of each fault that shows only across ranks.

@@ -1,4 +1,4 @@
-"""What the live panel costs the kernel: python benchmarks/panel_cost.py [--workers 8] [--seconds 20].
+"""What the live panel costs the kernel: python -m benchmarks.panel_cost [--workers 8] [--seconds 20].
 
 Runs one loader under %%dlrun in a real kernel, with the panel and then with --quiet, which measures and diagnoses
 alike but draws nothing. The first seconds, in which the panel is built and the workers start, are left out.
@@ -11,9 +11,6 @@ import itertools
 import sys
 import tempfile
 import time
-from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from tests.kernel import Notebook
 

@@ -1,4 +1,4 @@
-"""%dlscan against a plain DataLoader pass over healthy JPEGs: python benchmarks/scan.py [--images 4000].
+"""%dlscan against a plain DataLoader pass over healthy JPEGs: python -m benchmarks.scan [--images 4000].
 
 Both run in one real kernel with the same number of workers, in turn, on a warm file cache. A second part scans
 ever more trivial samples and reads how much memory the scan's processes need.
@@ -9,13 +9,9 @@ from __future__ import annotations
 import argparse
 import contextlib
 import statistics
-import sys
 import tempfile
-from pathlib import Path
 
 import psutil
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from tests.kernel import Notebook
 
@@ -89,9 +85,8 @@ def main() -> None:
         print(f"  scan / plain: {ratio:.2f} (target: at most {TARGET})")
         for count in (200_000, 2_000_000):
             peak = peak_memory(notebook, f"r = %dlscan range({count}) --workers {given.workers}")
-            print(
-                f"{count:>9,} trivial samples: {notebook.value('r.seconds'):.1f} s, peak {peak >> 20} MB with the kernel"
-            )
+            took = notebook.value("r.seconds")
+            print(f"{count:>9,} trivial samples: {took:.1f} s, peak {peak >> 20} MB with the kernel")
 
 
 if __name__ == "__main__":

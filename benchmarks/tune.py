@@ -1,4 +1,4 @@
-"""%dltune's pick against an exhaustive search: python benchmarks/tune.py [--budget 10].
+"""%dltune's pick against an exhaustive search: python -m benchmarks.tune [--budget 10].
 
 The search times plain DataLoaders with its own code, over every setting of a grid. Its best few and the pick are
 then timed again in turn, since the best of many noisy timings flatters itself.
@@ -10,11 +10,7 @@ import argparse
 import contextlib
 import os
 import statistics
-import sys
 import tempfile
-from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from tests.kernel import Notebook
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from dlmagic.errors import LaunchError
-from dlmagic.launch import fork, kernel
+from dlmagic.launch import fork, kernel, limits
 from dlmagic.launch.cell import Cell
 from dlmagic.launch.supervisor import Supervisor
-from dlmagic.probe import iterators, objects, system
+from dlmagic.probe import iterators, objects
 from dlmagic.probe.walk import Walk
 from dlmagic.record.options import Options
 from dlmagic.shipping import needs
@@ -52,7 +52,7 @@ def _fresh(shell: Any, cell: Cell, obstacle: str | None) -> Choice:
         cargo = Cargo(_values_read(shell, cell), shell.user_ns, needs.words(cell.text))
         if obstacle and cargo.on_device:
             raise Stranded(f"{cargo.on_device[0]}, where a copy would take as much memory again")
-        if cargo.size > (free := system.available_memory()):
+        if cargo.size > (free := limits.free_memory()):
             raise Stranded(f"a copy of the cell's data would take {cargo.size >> 20:,} MB, and {free >> 20:,} are free")
     except Stranded as stranded:
         if obstacle:

@@ -120,16 +120,19 @@ class RunMagics(Magics):
             watcher.close()
 
     @magic_arguments()
-    @argument("file", nargs="*", help="A run saved as JSON. By default, the last run.")
+    @argument(
+        "file", nargs="*", help="A run saved as JSON, or a folder of ranks. Default: the last run."
+    )
     @line_magic
     def dlpanel(self, line: str) -> None:
         """Show the interactive panel of the last run again, or of a saved one."""
         import dlmagic
+        from dlmagic import ranks
         from dlmagic.view import panel
 
         file = arguments.unquote(arguments.parse(self.dlpanel, line).file)
         try:
-            run = dlmagic.load(file) if file else dlmagic.last_run()
+            run = ranks.load(file) if file else dlmagic.last_run()
         except (OSError, dlmagic.RecordError) as error:
             raise UsageError(str(error)) from None
         if run is None:

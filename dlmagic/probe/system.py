@@ -8,7 +8,6 @@ import errno
 import mmap
 import os
 import platform
-import re
 import sys
 import threading
 from collections.abc import Iterator
@@ -19,10 +18,6 @@ import psutil
 HAS_PROC = sys.platform == "linux" and os.path.isdir("/proc/self/fd") and not os.environ.get("DLMAGIC_PORTABLE")
 _KCMP = {"x86_64": 312, "aarch64": 272}.get(platform.machine())
 _NANOSECOND = 1e-9
-_CGROUP_MEMORY = (
-    ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.stat", "anon"),
-    ("/sys/fs/cgroup/memory/memory.limit_in_bytes", "/sys/fs/cgroup/memory/memory.stat", "total_rss"),
-)
 
 
 def read(path: str) -> str:
@@ -149,13 +144,3 @@ def mapping_at(address: int) -> tuple[str, int, str] | None:
         if address in addresses:
             return path, offset + address - addresses.start, permissions
     return None
-
-
-def available_memory() -> int:
-    """What a new process could take, within the limit of a container."""
-    available = int(psutil.virtual_memory().available)
-    for limit_file, stat_file, field in _CGROUP_MEMORY if HAS_PROC else ():
-        limit, used = read(limit_file).strip(), re.search(rf"^{field} (\d+)", read(stat_file), re.M)
-        if limit.isdigit() and used:
-            available = min(available, int(limit) - int(used[1]))
-    return available

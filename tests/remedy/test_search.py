@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dlmagic.remedy import limits
+from dlmagic.launch import limits
 from dlmagic.remedy.tune.search import Room, Search
 from dlmagic.remedy.tune.trials import Setting, Trial, pick
 

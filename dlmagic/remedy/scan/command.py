@@ -10,11 +10,12 @@ from collections import deque
 from typing import Any
 
 from dlmagic import session
+from dlmagic.launch import limits
 from dlmagic.probe import origins
 from dlmagic.record import codec, secrets
 from dlmagic.record.faults import Frame
 from dlmagic.record.options import Options
-from dlmagic.remedy import Refusal, jobs, limits, names
+from dlmagic.remedy import Refusal, jobs, names
 from dlmagic.remedy.progress import Progress
 from dlmagic.remedy.scan import crew, forms
 from dlmagic.remedy.scan.census import Census, Judgement

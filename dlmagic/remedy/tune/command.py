@@ -6,11 +6,12 @@ import contextlib
 import time
 from typing import Any
 
+from dlmagic.launch import limits
 from dlmagic.probe import code
 from dlmagic.probe.walk import Walk
 from dlmagic.record import codec
 from dlmagic.record.options import Options
-from dlmagic.remedy import Refusal, jobs, limits, names
+from dlmagic.remedy import Refusal, jobs, names
 from dlmagic.remedy.progress import Progress
 from dlmagic.remedy.subject import Subject, is_loader, subject_of
 from dlmagic.remedy.tune import job, trials

@@ -5,9 +5,9 @@ from __future__ import annotations
 import time
 from typing import Any
 
+from dlmagic.launch import limits
 from dlmagic.probe import hooks
 from dlmagic.record import codec
-from dlmagic.remedy import limits
 from dlmagic.remedy.tune import measuring
 from dlmagic.remedy.tune.search import Room, Search
 from dlmagic.remedy.tune.trials import Setting, Trial
