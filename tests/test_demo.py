@@ -11,4 +11,4 @@ def test_the_demo_survives_run_all_and_each_fix_runs_clean():
     assert all(runs)
     assert found == [*(code for failure in failures for code in (failure, None)), "repeated-randomness", "sample-error"]
     shown = "".join(str(cell.get("outputs")) for cell in cells)
-    assert "crop180.jpg" in shown and "raised again" in shown and "internal-error" not in shown
+    assert "37, 180" in shown and "raised again" in shown and "internal-error" not in shown

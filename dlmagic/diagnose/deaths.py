@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 from dlmagic.diagnose import fixes, words
 from dlmagic.record.faults import Frame, innermost_user_frame
@@ -98,6 +99,13 @@ def _exit(loader: Loader, worker: Worker, who: str, finding: Finding) -> Finding
     )
 
 
+def _doubt_the_sample(finding: Finding, loader: Loader, dead: list[Worker]) -> None:
+    if len({worker.last_index for worker in dead}) > 1 and not any(worker.samples for worker in dead):
+        finding.detail += " Each died in its first batch, so the fault is more likely in the code than in one sample."
+        finding.fix = f"Look at that line, and at where its values come from. {fixes.scan_hint(loader)}"
+        finding.edit = None
+
+
 def worker_died(run: Run, loader: Loader) -> Iterator[Finding]:
     dead = [worker for worker in loader.workers if worker.status in ("crashed", "killed", "exited")]
     # A worker that exits on a prefetched sample that the loop never asks for has done no harm.
@@ -109,7 +117,7 @@ def worker_died(run: Run, loader: Loader) -> Iterator[Finding]:
         each.id for each in dead if (each.status, each.signal) == (worker.status, worker.signal) and each is not worker
     ]
     who = f"Worker {worker.id}"
-    evidence = {"workers": [worker.id, *alike], "exit_code": worker.exit_code, "signal": worker.signal}
+    evidence: dict[str, Any] = {"workers": [worker.id, *alike], "exit_code": worker.exit_code, "signal": worker.signal}
     finding = Finding(evidence={**evidence, **({"sample": worker.last_index} if worker.phase == "fetch" else {})})
     if worker.status == "crashed":
         _crash(loader, worker, who, finding)
@@ -136,6 +144,8 @@ def worker_died(run: Run, loader: Loader) -> Iterator[Finding]:
             "logs, and dmesg, name the PID.",
         )
     finding.detail += f" The same happened to {words.workers(alike)}." if alike else ""
+    if worker.status != "killed" and worker.phase == "fetch" and not worker.shrunk_maps:
+        _doubt_the_sample(finding, loader, [each for each in dead if each.id in evidence["workers"]])
     yield finding
 
 

@@ -21,6 +21,9 @@ def frozen_shuffle(run: Run, loader: Loader) -> Iterator[Finding]:
     epochs = [epoch for epoch in loader.passes if len(_order(epoch)) >= 6 and not epoch.evaluating]
     if not source.shuffler or source.resumable or len(epochs) < 2:
         return
+    fetched = sum(share.samples for share in epochs[0].shares)
+    if source.shuffler_only_draws and not source.has_set_epoch and fetched != loader.length:
+        return  # such as fixed episodes for validation
     shortest = min(len(_order(epoch)) for epoch in epochs)
     orders = {_order(epoch)[:shortest] for epoch in epochs}
     order = next(iter(orders))

@@ -145,12 +145,14 @@ def worker_startup(run: Run, loader: Loader) -> Iterator[Finding]:
     finding.detail = f"{loader.name} starts new workers for every epoch, at {words.seconds(seconds / starts)} each time"
     finding.detail += f", which includes worker_init_fn ({init.name})." if init else "."
     remade = len(alike) > 1 or len({epoch.sampler for epoch in loader.passes}) > 1
-    advice = (
-        "Make the loader once, outside the loop, and keep its workers:"
-        if remade
-        else "Keep the workers between epochs:"
-    )
-    yield fixes.offer(finding, loader, advice, persistent_workers="True")
+    if not remade:
+        yield fixes.offer(finding, loader, "Keep the workers between epochs:", persistent_workers="True")
+        return
+    advice = "Make the loader once, outside the loop, and keep its workers:"
+    after = "If its indices differ each time, give it a sampler that you update, or one batch_sampler with them all."
+    fixes.offer(finding, loader, advice, after=after, persistent_workers="True")
+    finding.edit = None  # the call has to move, and changing it in place would cure nothing
+    yield finding
 
 
 def oversubscription(run: Run, loader: Loader) -> Iterator[Finding]:

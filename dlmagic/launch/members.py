@@ -20,6 +20,7 @@ STREAM_KEEP = 16_000
 _FAULTS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGABRT", "SIGTRAP", "SIGSYS")
 _WINDOWS_FAULTS = {0xC0000005: "SIGSEGV", 0xC00000FD: "SIGSEGV", 0xC0000006: "SIGBUS", 0xC0000409: "SIGABRT"}
 _RECENT_FAILURES = 16
+_MOST_CREWS = 64
 
 
 def signal_name(exit_code: int | None) -> str | None:
@@ -124,7 +125,8 @@ class Seat:
             member.refresh()
         shown = self.shown()
         for crew, member in list(self.members.items())[:-3]:
-            if member is not shown and (member.left or member.worker.exit_code is not None):
+            # Until it has left, its last events may be unread. One that never connects must not stay for ever.
+            if member is not shown and (member.left or (len(self.members) > _MOST_CREWS and not member.connected)):
                 self.samples_of_departed += member.page.slots[page.SAMPLES]
                 del self.members[crew]
 
@@ -144,6 +146,8 @@ class WorkerMember(Member):
 
     def add_failure(self, serial: int, raised: Raised) -> None:
         self.raised[serial] = raised
+        if not self.frozen:
+            self.set_stall(None)  # it has moved on, and may die before it says so
         if len(self.raised) > _RECENT_FAILURES:
             del self.raised[next(iter(self.raised))]
         known = self.worker.failure

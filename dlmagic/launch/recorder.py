@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from dlmagic.launch.members import Member, Raised, Seat, Streams, WorkerMember
@@ -35,6 +36,12 @@ class Recorder:
 
     def members(self) -> list[WorkerMember]:
         return [member for seats in self.seats.values() for seat in seats.values() for member in seat.members.values()]
+
+    def launched_as(self, pid: int) -> Iterator[tuple[int, WorkerMember]]:
+        """The worker that torch knows by this PID, if it is still in the record, with its loader's id."""
+        for loader, seats in self.seats.items():
+            for seat in seats.values():
+                yield from ((loader, member) for member in seat.members.values() if member.launcher_pid == pid)
 
     def member(self, event: Event) -> WorkerMember:
         """The worker that an event names. Either process may be the first to mention it."""
@@ -91,8 +98,8 @@ class Recorder:
         lane.starting = bounded.join_spans([*lane.starting, [*span, round(span[1] - span[0], 4)]], 16)
 
     def _on_ended(self, sender: Member, event: Event) -> None:
-        for member in self.members():
-            if member.launcher_pid == event["pid"] and member.worker.exit_code is None:
+        for _, member in self.launched_as(event["pid"]):
+            if member.worker.exit_code is None:
                 member.set_exit_code(event["exit_code"])
 
     def _on_moved(self, sender: Member, event: Event) -> None:
@@ -193,7 +200,7 @@ class Recorder:
     def _in_loader_origin(self, loader: Loader, sender: Member, event: Event) -> None:
         origin = codec.decode(Origin, event["origin"])
         for member in self.members():
-            if member.left and member.page.phase == "fetch" and member.page.index == origin.index:
+            if member.worker.exit_code and member.page.phase == "fetch" and member.page.index == origin.index:
                 member.worker.last_sample = origin
 
     def _in_loader_drifts(self, loader: Loader, sender: Member, event: Event) -> None:

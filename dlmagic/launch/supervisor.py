@@ -85,6 +85,9 @@ class Supervisor:
                 self.from_cell[kind] = event
             else:
                 self.recorder.apply(self._members[peer], peer.hello, event)
+            if kind == "ended" and event["exit_code"]:
+                self._ask_about_sample(event["pid"])
+                peer.page.slots[page.DEATHS_HEARD] += 1
         except Exception as error:
             self.recorder.note(internal_error("The recording", error))
 
@@ -101,16 +104,15 @@ class Supervisor:
     def left(self, peer: Peer) -> None:
         member = self._members[peer]
         member.connected, member.left = False, True
-        if isinstance(member, WorkerMember) and member.page.phase == "fetch" and type(member.page.index) is int:
-            self._ask_about_sample(peer.hello["loader"], member.page.index)
         if isinstance(member, WorkerMember) and member.worker.crash and self.run.process.pid:
             member.worker.shrunk_maps = meter.shrunk_maps(self.run.process.pid)
 
-    def _ask_about_sample(self, loader: int, index: int) -> None:
+    def _ask_about_sample(self, pid: int) -> None:
         """Only the loop's process still has the dataset, to follow a dead worker's index through it."""
         slots = self.recorder.cell.page.slots
-        if not slots[page.QUESTION_LOADER]:
-            slots[page.QUESTION_INDEX], slots[page.QUESTION_LOADER] = index, loader + 1
+        for loader, member in self.recorder.launched_as(pid):
+            if member.page.phase == "fetch" and type(member.page.index) is int and not slots[page.QUESTION_LOADER]:
+                slots[page.QUESTION_INDEX], slots[page.QUESTION_LOADER] = member.page.index, loader + 1
 
     def step(self, timeout: float = TICK) -> bool:
         """Handle what has arrived, waiting at most until the next update. Returns whether anything had."""

@@ -120,9 +120,7 @@ class RunMagics(Magics):
             watcher.close()
 
     @magic_arguments()
-    @argument(
-        "file", nargs="*", help="A run saved as JSON, or a folder of ranks. Default: the last run."
-    )
+    @argument("file", nargs="*", help="A run saved as JSON, or a folder of ranks. Default: the last run.")
     @line_magic
     def dlpanel(self, line: str) -> None:
         """Show the interactive panel of the last run again, or of a saved one."""

@@ -28,6 +28,7 @@ from dlmagic.record.state import Descriptor
 from dlmagic.record.timing import Gauge
 
 _REMEMBERED_LOADERS = 64
+_QUESTION_SECONDS = 0.5
 
 
 class LoopProbe:
@@ -42,7 +43,7 @@ class LoopProbe:
         self.waited = 0.0
         self.invitation = invitation
         self._loaders: dict[tuple[Any, ...], tuple[Callable[[], Any] | None, LoaderWatch]] = {}
-        self._loader_count = self._batches = 0
+        self._loader_count = self._batches = self._deaths = 0
         self._waits: dict[int, list[int]] = {}  # by thread: since when, for which loader, how deeply nested
         self._processes: dict[int, Any] = {}
         self._described: dict[int, Descriptor] = {}
@@ -136,7 +137,6 @@ class LoopProbe:
 
     def report_exits(self) -> None:
         """Read exit codes without reaping, which is torch's business."""
-        self._answer_question()
         for pid, child in list(self._processes.items()):
             status = child.returncode
             if status is None and hasattr(os, "waitid"):
@@ -147,6 +147,16 @@ class LoopProbe:
                 status = child.poll()
             if status is not None and self._processes.pop(pid, None):
                 self.channel.send("ended", pid=pid, exit_code=status)
+                if status and self.channel.usable:
+                    self._await_question()
+
+    def _await_question(self) -> None:
+        """The dataset may be gone a moment later, so a death is followed up at once."""
+        self._deaths += 1
+        deadline = time.monotonic() + _QUESTION_SECONDS
+        while self.channel.page.slots[page.DEATHS_HEARD] < self._deaths and time.monotonic() < deadline:
+            time.sleep(0.001)
+        self._answer_question()
 
     def adopt(self, loaders: list[Loader]) -> None:
         """Take over what a watch inside this one saw."""

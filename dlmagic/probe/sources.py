@@ -18,6 +18,7 @@ from dlmagic.record.model import Code, Source
 Site = tuple[CodeType, int, int]  # code, line, instruction
 _SEEDING = frozenset({"seed", "manual_seed", "Random", "default_rng", "RandomState"})
 _SHUFFLING = frozenset({"shuffle", "randperm", "permutation", "multinomial", "choices", "permuted"})
+_DRAWING = frozenset({"sample", "choice", "randint", "integers", "rand", "random"})
 
 
 def user_stack() -> list[FrameType]:
@@ -138,11 +139,13 @@ def _find_shuffler(source: Source, iterator: Any, stream: bool) -> None:
         )
         bodies = [iterate.__code__, *([*helpers, *(function.__code__ for function in called)] if user else [])]
         source.has_set_epoch |= code.lookup(cls, "set_epoch") is not None
-        if (
+        shuffles = (
             any(code.names(body) & _SHUFFLING for body in bodies)
             or (flags and (user or objects.attributes(node.value).get("shuffle") is True))
             or (stream and source.has_set_epoch and holds_generator)
-        ):
+        )
+        if shuffles or (user and not stream and any(code.names(body) & _DRAWING for body in bodies)):
+            source.shuffler_only_draws = not shuffles
             source.shuffler, source.shuffler_path = cls.__name__, node.path.replace("batch_sampler.sampler", "sampler")
             source.shuffler_seeded = user and (bool(flags) or any(code.names(body) & _SEEDING for body in bodies))
             return

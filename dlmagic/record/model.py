@@ -98,6 +98,7 @@ class Source:
     fetch: Code | None = None  # __getitem__, __getitems__ or __iter__ of the innermost dataset
     shuffler: str = ""  # type of the sampler or stream that is meant to shuffle
     shuffler_path: str = ""
+    shuffler_only_draws: bool = False  # it draws random numbers, which may be to pick a fixed part
     shuffler_seeded: bool = False  # it is the user's, and seeds a generator each time that it starts
     seeds_in_fetch: bool = False  # the user's code that it reaches calls seed()
     has_set_epoch: bool = False

@@ -23,6 +23,7 @@ STACK_REQUESTS = 7
 ORDER = 8
 QUESTION_LOADER = 9  # a loader's id plus 1, to ask the loop's process about one of its samples
 QUESTION_INDEX = 10
+DEATHS_HEARD = 11  # of those that the loop's process has reported; any question about them has been asked
 
 NO_INDEX, NUMBER_INDEX, TEXT_INDEX = range(3)
 PHASES = ("start", "init", "iter", "fetch", "collate", "idle", "done")

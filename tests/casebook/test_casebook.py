@@ -27,7 +27,7 @@ def pasted(cell, edit):
     return f"{edit['setup']}\n{cell.replace(edit['old'], edit['new'])}"
 
 
-@pytest.mark.parametrize("case", parameters())
+@pytest.mark.parametrize("case", list(parameters()))
 def test_case(case, new_notebook):
     assert all(importlib.util.find_spec(name) for name in case.needs), f"needs {case.needs}"
     case.prepare(new_notebook)

@@ -1,7 +1,9 @@
 """However much a run does, what dlmagic keeps and shows stays small, and its counts exact."""
 
 import json
+import operator
 import os
+import time
 
 import pytest
 
@@ -40,8 +42,13 @@ def test_many_runs_leave_nothing(tmp_path, scale):
         (before, memory), files = notebook.value("footprint()"), set(os.listdir(temporary))
         for n in range(scale(10, 100)):
             notebook.ok(cells[n % len(cells)])
-        after, memory_after = notebook.value("footprint()")
-        assert after == before
+        # ipykernel opens a socket for each thread that publishes, and closes those of dead threads every 10 s.
+        deadline = time.monotonic() + 30
+        while True:
+            after, memory_after = notebook.value("footprint()")
+            if all(map(operator.le, after, before)):
+                break
+            assert time.monotonic() < deadline, (before, after)
         assert set(os.listdir(temporary)) == files
         assert memory_after - memory < 50 * MEGABYTE
     finally:

@@ -77,7 +77,7 @@ def loader(number, workers, status):
         workers=[worker(n, pids, status) for n in range(workers)],
         passes=[Epoch(end="exhausted" if status == "finished" else "open")],
         content=Content(batch_fields=[images, labels], compared=640, scanned=96),
-        pace=Pace(1, startup_seconds=0.1, wait_seconds=0.975, work_seconds=2.925, first=0.1, last=4.1),
+        pace=Pace(1, startup_seconds=0.1, wait_seconds=0.975, work_seconds=2.925, last=4.1),
         lane=Lane([[0.1, 0.6]], [[0.8 + n * 0.8, 1.0 + n * 0.8, 0.2] for n in range(4)]),
     )
 

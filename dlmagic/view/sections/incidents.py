@@ -135,8 +135,15 @@ def _is_run_error(run: Run, error: Error) -> bool:
     return error.summary in run.error.summary if error.message else error.type == run.error.type
 
 
+def _without_library_locals(error: Error) -> Error:
+    frames = [frame if frame.user else replace(frame, locals={}) for frame in error.frames]
+    return replace(error, frames=frames, cause=error.cause and _without_library_locals(error.cause))
+
+
 def _failure(run: Run, failure: Failure) -> Incident:
     error = failure.error
+    if failure.phase == "receive":  # the variables of torch's queue handling explain nothing
+        error = _without_library_locals(error)
     return Incident(
         "error",
         f"raised {one_line(error.type)}",
