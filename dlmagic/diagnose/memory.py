@@ -159,12 +159,13 @@ def retained_batches(run: Run, loader: Loader) -> Iterator[Finding]:
 
 
 def _leaks(process: Process, loader: Loader) -> float:
-    growth = trends.steady_growth(trends.series(process.history, "memory"))
+    points = trends.series(process.history, "memory")
+    growth = trends.steady_growth(points) if points and points[-1][1] - points[0][1] > GROWTH / 2 else 0
+    if growth <= GROWTH:
+        return 0
     growers = _growers(loader)
     bounded = growers and (growers[0].bounded or not trends.still_growing([(x, y) for x, y in growers[0].sizes]))
-    return (
-        growth if growth > GROWTH and not (bounded and (growers[0].bytes > growth / 4 or not growers[0].bytes)) else 0
-    )
+    return 0 if bounded and (growers[0].bytes > growth / 4 or not growers[0].bytes) else growth
 
 
 def _leak(loader: Loader, who: str, growth: float, work: str) -> Finding:

@@ -113,7 +113,8 @@ def waiting(run: Run, loader: Loader) -> Iterator[Finding]:
     else:
         finding.detail = f"All samples cost about the same, {words.seconds(typical)} each.{hot}"
         more = "Use workers" if not loader.workers else "Add workers if cores are free"
-        finding.fix = f"Make {function} cheaper: do once in __init__ what it repeats for every sample. {more}; {tune}"
+        cheaper = f"Make {function} cheaper: do once in __init__ what it repeats for every sample. "
+        finding.fix = f"{cheaper if where and where.user else ''}{more}; {tune}"
     if finding.severity == "info":
         finding.detail += " The loop does no work between batches, so this is only the loader's own speed."
     yield finding

@@ -50,6 +50,8 @@ def size(number: float) -> str:
 def seconds(number: float) -> str:
     if number >= 1:
         return f"{number:.1f} s"
+    if number < 1e-5:
+        return "under 0.01 ms"
     return f"{number * 1000:.{0 if number >= 0.01 else 1 if number >= 0.001 else 2}f} ms"
 
 

@@ -76,9 +76,10 @@ class Member:
         if self.process.crash:
             self.process.stack = format_frames(self.process.crash)
 
-    def on_gauge(self, event: Event) -> None:
-        bounded.add_gauge(self.process.history, codec.decode(Gauge, event["gauge"]))
-        self.process.fd_limit = event.get("fd_limit", self.process.fd_limit)
+    def on_gauges(self, event: Event) -> None:
+        for data in event["gauges"]:
+            bounded.add_gauge(self.process.history, codec.decode(Gauge, data))
+        self.process.fd_limit = event["fd_limit"]
 
     def on_stall(self, event: Event) -> None:
         if not self.frozen:

@@ -12,7 +12,7 @@ from dlmagic.launch.members import Member, Seat
 from dlmagic.probe import system
 from dlmagic.record.state import Holding
 
-_MEMORY_SHARE = 0.004
+_MEMORY_SHARE = 0.003
 _RATES = 30
 
 

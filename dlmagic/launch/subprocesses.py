@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
-from dlmagic.launch.supervisor import Supervisor
+from dlmagic.launch.supervisor import TICK, Supervisor
 from dlmagic.record import page
 
 _GRACE_SECONDS = 1.0  # for the cell's `finally` blocks after an interrupt
@@ -66,7 +66,7 @@ def _follow(supervisor: Supervisor, child: Child, interrupts: list[int]) -> str:
         return "done" in from_cell or child.exit_code() is not None
 
     while not over() and not interrupts and not supervisor.timed_out():
-        supervisor.step(0.005 if cell.left else 0.1)
+        supervisor.step(0.005 if cell.left else TICK)
     if not over():
         status = "interrupted" if interrupts else "timeout"
         supervisor.collect_stacks(supervisor.connected())

@@ -24,7 +24,9 @@ from dlmagic.record.model import Run, internal_error
 from dlmagic.record.options import Options
 
 TICK = 0.21
-_MEASURE_EVERY = 0.8
+_UPDATE_EVERY = 0.6  # unless there is news
+_MEASURE_EVERY = 1.0
+_ROUTINE = ("gauges", "fetched", "progress", "stream", "output", "message")
 _SILENT_SECONDS = 1.5
 _ALL_STREAMS_KEEP = 200_000
 
@@ -61,7 +63,7 @@ class Supervisor:
         self._relay = Relay(frontend.write)
         self._meter = meter.Meter()
         self._machine_at_start = meter.machine_state()
-        self._next_tick = self._next_measure = time.monotonic() + TICK
+        self._next_tick = self._next_update = self._next_measure = time.monotonic() + TICK
 
     def joined(self, peer: Peer) -> None:
         member = self.recorder.cell if peer.hello["worker"] is None else self.recorder.member(peer.hello)
@@ -70,6 +72,8 @@ class Supervisor:
 
     def event(self, peer: Peer, event: Event) -> None:
         kind = event["kind"]
+        if kind not in _ROUTINE:
+            self._next_update = 0.0
         try:
             if kind == "stream":
                 self.frontend.write(event["fd"], event["text"])
@@ -103,7 +107,7 @@ class Supervisor:
 
     def left(self, peer: Peer) -> None:
         member = self._members[peer]
-        member.connected, member.left = False, True
+        member.connected, member.left, self._next_update = False, True, 0.0
         if isinstance(member, WorkerMember) and member.worker.crash and self.run.process.pid:
             member.worker.shrunk_maps = meter.shrunk_maps(self.run.process.pid)
 
@@ -188,8 +192,10 @@ class Supervisor:
                 self._measure(now)
             with _handling:
                 self._relay.flush()
-            self._refresh()
-            self.frontend.update(self.run)
+            if now >= self._next_update:
+                self._next_update = now + _UPDATE_EVERY
+                self._refresh()
+                self.frontend.update(self.run)
         except Exception as error:
             self.recorder.note(internal_error("The live view", error))
         self._next_tick = time.monotonic() + TICK

@@ -19,13 +19,14 @@ class Budget:
 
     def __init__(self, free: float = FREE_SECONDS) -> None:
         self.spent = 0.0
+        self._excused = 0.0
         self._free = free
         self._began = perf_counter()
         self._entered: dict[int, list[float]] = {}  # by thread, and nested
 
     def allows(self, reserve: float = 0.0) -> bool:
         """`reserve` is the part of the allowance to leave for checks that matter more."""
-        return self.spent < (1 - reserve) * (self._free + SHARE * (perf_counter() - self._began))
+        return self.spent - self._excused < (1 - reserve) * (self._free + SHARE * (perf_counter() - self._began))
 
     def __enter__(self) -> None:
         entered = self._entered.setdefault(get_ident(), [])
@@ -45,4 +46,4 @@ class Budget:
             with self:
                 yield
         finally:
-            self._free += self.spent - before
+            self._excused += self.spent - before

@@ -5,10 +5,10 @@ from __future__ import annotations
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from time import perf_counter
 from typing import Any
 
 from dlmagic.probe import changes, content, frames, generators, layout, lengths, origins, postmortem
+from dlmagic.probe.batch import Batch
 from dlmagic.probe.prints import Prints
 from dlmagic.probe.reporter import Reporter, WorkerReporter
 from dlmagic.probe.snapshots import Snapshots
@@ -24,36 +24,6 @@ _FULLY_COMPARED = 2048
 _ORDER_LENGTH = 32
 _PRINTING_WORKERS = 4
 _PICTURED_LOADERS = 8
-
-
-class Batch:
-    """One fetch in progress."""
-
-    def __init__(self, wanted: Any, auto_collation: bool, position: int | None) -> None:
-        self.wanted = wanted
-        self.auto_collation = auto_collation
-        self.position = position  # in the stream
-        # Indices that come in some other iterable are listed as they are fetched.
-        listed = wanted if type(wanted) in (list, tuple, range) else []
-        self.indices: Any = listed if auto_collation else [wanted]
-        self.marks: list[float] = []
-        self.end = 0.0
-        self.samples: Any = None
-        self.collated: list[Any] = []  # the samples, as they were before collate_fn could reorder them
-        self.returned: list[tuple[Any, list[int | None]]] = []
-        self.one_by_one = self.close_look = self.ended = False
-
-    @property
-    def count(self) -> int:
-        """Samples fetched so far."""
-        if self.one_by_one:
-            return len(self.marks) - 1
-        return len(self.collated) or len(self.indices) if len(self.marks) > 1 else 0
-
-    def index_at(self, position: int) -> Any:
-        if self.position is not None:
-            return self.position + position
-        return self.indices[min(position, len(self.indices) - 1)] if self.indices else "?"
 
 
 class Checks:
@@ -107,13 +77,15 @@ class Checks:
     def before_fetch(self, fetcher: Any, batch: Batch) -> None:
         reporter = self.reporter
         self._roots = {"dataset": fetcher.dataset, "collate_fn": fetcher.collate_fn}  # the fetcher's are views now
-        with reporter.shield, reporter.lock, reporter.budget:
+        with reporter.shield:
             reporter.before_fetch()
             batch.close_look = self._close and self._close_samples < _CLOSE_SAMPLES
+            batch.checked = not self._batches or reporter.budget.allows()
             if self._snapshots:
-                self._snapshots.before_fetch(batch.wanted, perf_counter())
-            if not self._stream and batch.indices and not reporter.rows.finished and reporter.rows.wants(batch.indices):
-                reporter.rows.before_fetch(self.walk(), fetcher.dataset, batch.indices, lengths.quiet_len)
+                self._snapshots.before_fetch(batch.wanted, reporter.budget)
+            if not self._stream and batch.indices and reporter.rows.wants(batch.indices):
+                with self._checking():
+                    reporter.rows.before_fetch(self.walk(), fetcher.dataset, batch.indices, lengths.quiet_len)
         if self._close and self._batches < 2 and reporter.sharing:
             reporter.sharing.start_witness()
 
@@ -135,9 +107,12 @@ class Checks:
         samples = batch.collated = list(batch.samples)
         if batch.close_look and not batch.one_by_one and samples:
             self.after_sample(batch, samples[0])
-        with reporter.shield, reporter.lock, reporter.budget:
-            if len(batch.returned) > 1:
+        if len(batch.returned) > 1:
+            with self._checking():
                 reporter.content.look_for_aliases(batch.returned, len(samples), self.walk)
+        if not (batch.checked or reporter.invitation.distributed):
+            return
+        with reporter.shield, reporter.lock, reporter.budget:
             if self._prints.wanted and (reporter.budget.allows(reserve=0.3) or not self.share.prints):
                 self._prints.add(samples if reporter.budget.allows(reserve=0.6) else samples[:16])
             if reporter.invitation.distributed and self.epoch == 1:
@@ -156,20 +131,25 @@ class Checks:
 
     def after_fetch(self, batch: Batch, result: Any) -> None:
         reporter = self.reporter
-        with reporter.shield, reporter.lock, reporter.budget:
+        with reporter.shield, reporter.lock:
             self._account(batch)
             reporter.rows.after_fetch()
-            if reporter.budget.allows() or self._batches == 1:
-                first = self.epoch == 1 and self._batches == 1
-                pictures = first and not reporter.worker and (reporter.invitation.loader or 0) < _PICTURED_LOADERS
-                samples = batch.collated or [result]
-                reporter.content.scan(result, samples, lambda n: self.locate(batch.index_at(n)), first, pictures)
-            due = self._batches >= self._next_checkpoint or batch.end > self._checked_at + 3
-            if due and (reporter.budget.allows(reserve=0.2) or (self._close and self._batches == 1)):
-                self._next_checkpoint, self._checked_at = 2 * self._batches, batch.end
-                self.checkpoint()
-            reporter.after_fetch(urgent=self._batches == 1)
+            if batch.checked:
+                with reporter.budget.essential() if self._batches == 1 else reporter.budget:
+                    self._check_result(batch, result)
+            reporter.after_fetch(batch.end, urgent=self._batches == 1)
         self._release()
+
+    def _check_result(self, batch: Batch, result: Any) -> None:
+        reporter = self.reporter
+        due = self._batches >= self._next_checkpoint or batch.end > self._checked_at + 3
+        if due and (self._close or reporter.budget.allows(reserve=0.2)):
+            self._next_checkpoint, self._checked_at = 2 * self._batches, batch.end
+            self.checkpoint()
+        first = self.epoch == 1 and self._batches == 1
+        pictures = first and not reporter.worker and (reporter.invitation.loader or 0) < _PICTURED_LOADERS
+        samples = batch.collated or [result]
+        reporter.content.scan(result, samples, lambda n: self.locate(batch.index_at(n)), first, pictures)
 
     def after_error(self, batch: Batch, error: BaseException) -> None:
         reporter = self.reporter
@@ -185,7 +165,9 @@ class Checks:
             elif not ran_out and reporter.wants_failure():
                 reporter.described_fetch = reporter.fetches
                 self._report(batch, error, collating)
-            reporter.after_fetch(urgent=False)
+            reporter.after_fetch(batch.end, urgent=False)
+            if self._snapshots:
+                self._snapshots.expire()
         self._release()
 
     def _report(self, batch: Batch, error: BaseException, collating: bool) -> None:
@@ -214,6 +196,8 @@ class Checks:
             wanted = batch.indices if batch.auto_collation or type(batch.wanted) is not list else batch.wanted
             share.order += [origins.plain_index(index) for index in wanted[: _ORDER_LENGTH - len(share.order)]]
         indices = range(batch.position, batch.position + count) if batch.position is not None else batch.indices
+        if self._snapshots and self.reporter.worker is None:
+            self._snapshots.left_at = batch.end
         reporter.costs.add_batch(batch.marks, batch.end, count, indices, lambda n: self.locate(batch.index_at(n)))
 
     def _release(self) -> None:

@@ -16,6 +16,7 @@ from dlmagic.record.timing import INDEX_BANDS, MAX_HOTSPOTS, MAX_SLOWEST, Cost, 
 
 _SLOW_SECONDS = 0.04
 _SLOW_FACTOR = 10
+_CHEAP_SECONDS = 5e-5
 
 
 class CostMeter:
@@ -51,7 +52,8 @@ class CostMeter:
         self._typical = each if self._batches <= 2 else 0.8 * self._typical + 0.2 * each
         if len(cost.per_sample) < 8:
             cost.per_sample.append(round(each, 7))
-        if self._length and len(marks) > count and self._batches > 1 and type(indices[0]) is int:
+        worth_placing = self._batches > 1 and (each > _CHEAP_SECONDS or self._batches % 8 == 2)
+        if worth_placing and self._length and len(marks) > count and type(indices[0]) is int:
             for n in range(0, count, count // 2 or 1):
                 band = min(max(indices[n] * INDEX_BANDS // self._length, 0), INDEX_BANDS - 1)
                 cost.band_seconds[band] += marks[n + 1] - marks[n]

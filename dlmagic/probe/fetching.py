@@ -10,7 +10,8 @@ from time import perf_counter
 from typing import Any
 
 from dlmagic.probe import code, objects, origins
-from dlmagic.probe.checks import Batch, Checks
+from dlmagic.probe.batch import Batch
+from dlmagic.probe.checks import Checks
 from dlmagic.record import page
 
 WATCH_ATTRIBUTE = "_dlmagic"

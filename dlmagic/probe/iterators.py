@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 # Pages of workers that outlived an earlier run in this process, by PID. Through them they can be invited again.
 detached_pages: dict[int, Page] = {}
 _WORKING_STEP = 0.001
+_FREEING_A_BYTE = 5e-10  # seconds; even an empty loop has to let go of the last batch
 
 
 class IteratorWatch:
@@ -96,7 +97,7 @@ class IteratorWatch:
         if loader.left_at:
             work = start - loader.left_at - (probe.waited - loader.waited_when_left)  # less the waits since
             loader.pace.work_seconds += max(work, 0.0)
-            loader.pace.working_steps += work > _WORKING_STEP
+            loader.pace.working_steps += work > _WORKING_STEP + _FREEING_A_BYTE * loader.retention.batch_bytes
         probe.begin_wait(loader.id)
         try:
             batch = original(iterator)
@@ -111,7 +112,7 @@ class IteratorWatch:
             raise
         end = perf_counter()
         probe.end_wait(end - start)
-        with probe.shield, loader.budget:
+        with probe.shield:
             loader.add_wait(start, end, starting=self._has_workers and not epoch.batches)
             self._on_batch(iterator, batch, end)
         loader.left_at, loader.waited_when_left = perf_counter(), probe.waited
@@ -122,14 +123,16 @@ class IteratorWatch:
         epoch.batches += 1
         loader.batches += 1
         if loader.batches % loader.retention.stride == 0:
-            loader.retention.track(loader.batches, batch)
+            with loader.budget:
+                loader.retention.track(loader.batches, batch)
         if self._positions:
             self._compare_positions()
         if epoch.batches >= self._next_drift_check:
             self._next_drift_check *= 2
             if loader.budget.allows(reserve=0.5):
-                self._check_drift(iterator, mid_epoch=True)
-        self.probe.count_batch(now)
+                with loader.budget:
+                    self._check_drift(iterator, mid_epoch=True)
+        self.probe.count_batch(now, loader.budget)
 
     def _compare_positions(self) -> None:
         """Between iter() and the first batch, the loop's own code has not run."""

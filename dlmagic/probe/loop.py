@@ -14,7 +14,9 @@ from collections.abc import Callable
 from typing import Any
 
 from dlmagic.probe import code, descriptors, frames, objects, origins, postmortem, pulse, sources, system
+from dlmagic.probe.budget import Budget
 from dlmagic.probe.channel import Channel
+from dlmagic.probe.gauges import Gauges
 from dlmagic.probe.iterators import IteratorWatch
 from dlmagic.probe.loaders import LoaderWatch
 from dlmagic.probe.overrides import Overrides
@@ -25,7 +27,6 @@ from dlmagic.record.events import Invitation
 from dlmagic.record.model import Finding, Loader
 from dlmagic.record.options import Options
 from dlmagic.record.state import Descriptor
-from dlmagic.record.timing import Gauge
 
 _REMEMBERED_LOADERS = 64
 _QUESTION_SECONDS = 0.5
@@ -48,7 +49,7 @@ class LoopProbe:
         self._processes: dict[int, Any] = {}
         self._described: dict[int, Descriptor] = {}
         self._notes: set[str] = set()
-        self._began = self._gauged_at = time.perf_counter()
+        self._gauges = Gauges(channel, invitation.began)
         self._stalls = pulse.StallWatch()
         channel.page.slots[page.PHASE] = page.IDLE
         self._pulse = pulse.Pulse(lambda: channel, self._beat)
@@ -108,17 +109,16 @@ class LoopProbe:
         else:
             slots[page.WAITING_SINCE] = 0
 
-    def count_batch(self, now: float) -> None:
+    def count_batch(self, now: float, budget: Budget) -> None:
         self._batches += 1
-        if now - self._gauged_at > max(0.03, (now - self._began) / 16) or self._batches & (self._batches - 1) == 0:
-            self.gauge()
+        if self._gauges.are_due(self._batches, now):
+            with budget:
+                self.gauge(always=False)
 
-    def gauge(self) -> None:
-        self._gauged_at = time.perf_counter()
-        retained = sum(watch.retention.alive() * watch.retention.batch_bytes for watch in self._watches())
-        elapsed = round(time.monotonic() - self.invitation.began, 3)
-        gauge = Gauge(elapsed, self._batches, system.anonymous_memory(), system.count_descriptors(), None, retained)
-        self.channel.send("gauge", gauge=gauge, fd_limit=system.descriptor_limit())
+    def gauge(self, always: bool = True) -> None:
+        gauge = self._gauges.read(self._batches)
+        gauge.retained = sum(watch.retention.alive() * watch.retention.batch_bytes for watch in self._watches())
+        self._gauges.offer(gauge, always)
 
     def survey(self, walk: Walk | None) -> list[Descriptor]:
         listed, counts = descriptors.survey(walk)
@@ -210,6 +210,7 @@ class LoopProbe:
                         reporter.end_epoch()
                 watch.flush()
             if self._loader_count:
+                self._gauges.flush()
                 self.survey(None)
             self.report_exits()
             self._processes.clear()

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from dlmagic.probe import frames, holdings, postmortem, system
+from dlmagic.probe import frames, holdings, postmortem, sampling, system
 from dlmagic.probe.channel import Channel
 from dlmagic.probe.reporter import Reporter
 from dlmagic.probe.shield import Shield
@@ -21,9 +21,10 @@ from dlmagic.record.faults import Stall
 
 NAME = "dlmagic-pulse"
 STALL_SECONDS = 1.0
-_FAST, _SLOW = 0.02, 0.05
-_FAST_BEATS = 150
-_FLUSH_SECONDS = 0.2
+# Each beat takes the GIL from the user's code. Early ones are closer, so that a short run has stack samples too.
+_FAST, _SLOW = 0.035, 0.09
+_FAST_BEATS = 40
+_FLUSH_SECONDS = 0.4
 
 
 class Pulse:
@@ -51,11 +52,13 @@ class Pulse:
             signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         shield = Shield(self._channel())
         beats, last = 0, time.monotonic()
-        flushed = last
+        began = flushed = last
         while not self._stop.wait(_FAST if beats < _FAST_BEATS else _SLOW):
+            if self._channel().page.phase in ("fetch", "collate"):
+                sampling.wait_for_a_fair_moment(beats)
             beats, now = beats + 1, time.monotonic()
             self._channel().page.slots[page.HEARTBEAT] = time.monotonic_ns()
-            flush = now - flushed >= (self._flush_seconds if beats > 25 else _FLUSH_SECONDS)
+            flush = now - flushed >= min(self._flush_seconds, max(_FLUSH_SECONDS, (now - began) / 2))
             with shield:
                 self._beat(max(1, round((now - last) / _FAST)), flush)
             last, flushed = now, now if flush else flushed

@@ -14,6 +14,7 @@ from dlmagic.probe.budget import FREE_SECONDS, Budget
 from dlmagic.probe.channel import Channel
 from dlmagic.probe.content import ContentChecks
 from dlmagic.probe.costs import CopyMeter, CostMeter
+from dlmagic.probe.gauges import Gauges
 from dlmagic.probe.rows import RowWatch
 from dlmagic.probe.sharing import Sharing
 from dlmagic.probe.shield import Shield
@@ -24,7 +25,6 @@ from dlmagic.record.events import Invitation
 from dlmagic.record.faults import Failure
 from dlmagic.record.samples import Origin
 from dlmagic.record.state import Share
-from dlmagic.record.timing import Gauge
 
 _FREE_FAILURES = 8
 _LARGE_CONTAINERS = 24 << 20
@@ -87,7 +87,7 @@ class Reporter:
     def count(self, samples: int) -> None:
         self.unsent = True
 
-    def after_fetch(self, urgent: bool) -> None:
+    def after_fetch(self, now: float, urgent: bool) -> None:
         pass
 
     def checkpoint(self, walk: Walk, thorough: bool) -> None:
@@ -136,7 +136,8 @@ class WorkerReporter(Reporter):
         self.persistent = invitation.persistent
         self.copies: CopyMeter | None = None
         self._samples = 0
-        self._surveyed_at = self._gauged_at = self._began = time.monotonic()
+        self._surveyed_at = time.monotonic()
+        self._gauges = Gauges(channel, invitation.began)
         self._large_containers = False
         self._moved = False
 
@@ -162,9 +163,8 @@ class WorkerReporter(Reporter):
         self.page.slots[page.SAMPLES] += samples
         self._moved = bool(self.sharing and self.sharing.after_fetch())
 
-    def after_fetch(self, urgent: bool) -> None:
-        now = time.monotonic()
-        if now - self._gauged_at > max(0.03, (now - self._began) / 8) or self.fetches & (self.fetches - 1) == 0:
+    def after_fetch(self, now: float, urgent: bool) -> None:
+        if self._gauges.are_due(self.fetches, now):
             self._gauge()
         if self._moved and not urgent and (checks := self.checks):
             self.survey(checks.walk())  # at once: a worker that reads garbage may crash on it
@@ -189,15 +189,12 @@ class WorkerReporter(Reporter):
 
     def fail(self, failure: Failure, error: BaseException, snapshot: Snapshot | None = None) -> None:
         with contextlib.suppress(MemoryError):
-            self._gauge()
+            self._gauge(always=True)
         super().fail(failure, error, snapshot)
 
     def _gauge(self, always: bool = False) -> None:
-        self._gauged_at = time.monotonic()
-        memory = system.anonymous_memory()
-        gauge = Gauge(
-            round(self._gauged_at - self.invitation.began, 3), self._samples, memory, system.count_descriptors()
-        )
-        if self.copies and self._large_containers and memory and (always or self.budget.allows()):
-            gauge.copied = self.copies.measure(memory)
-        self.channel.send("gauge", gauge=gauge)
+        with self.budget:
+            gauge = self._gauges.read(self._samples)
+            if self.copies and self._large_containers and gauge.memory and (always or self.budget.allows()):
+                gauge.copied = self.copies.measure(gauge.memory)
+            self._gauges.offer(gauge, always)

@@ -8,7 +8,7 @@ from typing import Any
 
 from dlmagic.probe import arrays, layout
 
-_MAX_TRACKED = 32
+_MAX_TRACKED = 24
 
 
 def _liveness(array: Any) -> Callable[[], bool] | None:

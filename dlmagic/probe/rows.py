@@ -64,14 +64,18 @@ class RowWatch:
         self._visits: dict[tuple[str, int], int] = {}
         self._mutations: dict[str, Mutation] = {}
         self._filled: dict[str, Change] = {}
-        self._pending: list[tuple[Node, int, int, _Row]] = []
+        self._pending: list[tuple[Node, int, int, _Row]] | None = None
+        self._finished = False
 
     def wants(self, indices: Sequence[Any]) -> bool:
-        return type(indices[0]) is int and (not self.indices or not self.indices.isdisjoint(indices))
+        if self._finished or type(indices[0]) is not int:
+            return False
+        return not self.indices or not self.indices.isdisjoint(indices)
 
     def before_fetch(self, walk: Walk, dataset: Any, indices: Sequence[Any], lengths: Any) -> None:
         self.indices = self.indices or set(indices[:_WATCHED_SAMPLES])
         tables: dict[int, list[Node]] = {}
+        self._pending = []
         for index in self.indices.intersection(indices):
             leaf, _, inner = origins.descend(dataset, index)
             if type(inner) is not int:
@@ -84,7 +88,13 @@ class RowWatch:
                     self._pending.append((node, index, inner, row))
 
     def after_fetch(self) -> None:
-        pending, self._pending = self._pending, []
+        if self._pending is not None:
+            pending, self._pending = self._pending, None
+            self._compare(pending)
+            # Once every change has been seen to repeat or not, more visits could show nothing new.
+            self._finished = all(each.revisited >= 4 for each in self._mutations.values() if each.changed)
+
+    def _compare(self, pending: list[tuple[Node, int, int, _Row]]) -> None:
         for node, index, inner, before in pending:
             after = _read(node.value, inner)
             changed = after is not None and after.digests != before.digests
@@ -108,13 +118,7 @@ class RowWatch:
                 mutation.numeric = before.types == after.types and str not in before.types[-1:]
 
     def abandon(self) -> None:
-        self._pending = []
-
-    @property
-    def finished(self) -> bool:
-        """Whether more visits could show nothing new."""
-        changing = [mutation for mutation in self._mutations.values() if mutation.changed]
-        return bool(self.indices) and all(mutation.revisited >= 4 for mutation in changing)
+        self._pending = None
 
     def report(self) -> tuple[list[Mutation], list[Change]]:
         return [mutation for mutation in self._mutations.values() if mutation.changed], list(self._filled.values())

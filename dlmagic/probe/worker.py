@@ -39,7 +39,7 @@ from dlmagic.record.faults import Error
 from dlmagic.record.model import Identity
 
 FAILURE_TAG = "_dlmagic_failure"
-_FLUSH_SECONDS = 1.5  # its counts are on the page, and failures are sent at once
+_FLUSH_SECONDS = 4.0  # at most; its counts are on the page, and failures are sent at once
 current: WorkerProbe | None = None
 
 

@@ -18,6 +18,7 @@ _URL_QUERY = re.compile(
     r"([?&][\w-]{0,40}(?:token|key|sig|signature|secret|password|credential)=)[^&\s'\"]+", re.IGNORECASE
 )
 _QUOTED_VALUE = re.compile(r"""\b(\w{3,64})(['"]?\]?\s{0,3}[:=]\s{0,3}b?)(['"])[^'"\n]+\3""")
+_MAY_HOLD_ONE = re.compile("[:=]|Bearer ")
 _BEARER = re.compile(r"\b(Bearer )[\w.~+/=-]{8,}")
 
 
@@ -27,6 +28,8 @@ def is_secret_name(name: str) -> bool:
 
 def mask(text: str) -> str:
     """Hide credentials in URLs, and quoted values that are assigned to a secret's name."""
+    if not _MAY_HOLD_ONE.search(text):
+        return text
     text = _URL_USER.sub(f"{MASK}@", text)
     text = _URL_QUERY.sub(rf"\1{MASK}", text)
     text = _BEARER.sub(rf"\1{MASK}", text)

@@ -88,7 +88,7 @@ class Pace:
     startup_seconds: float = 0.0  # from iter() to the first batch, and ending the workers
     wait_seconds: float = 0.0  # in next(), start-up aside
     work_seconds: float = 0.0  # the loop's own, between batches
-    working_steps: int = 0  # gaps between batches of a millisecond or more
+    working_steps: int = 0  # gaps between batches of a millisecond more than freeing a batch takes
     probe_seconds: float = 0.0
     last: float = 0.0  # when the loop last waited for it
 

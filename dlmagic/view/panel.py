@@ -25,7 +25,9 @@ _ABOVE_TABS = (verdict.node, findings.node, traces.stalls_node, progress.node)
 _HEADLINE = Allowance(0.9, 0.001)
 _PROGRESS = Allowance(0.5, 0.002)
 _WORKER_TABLE = Allowance(0.9, 0.003)
-_DETAIL = Allowance(1.9, 0.0008)
+_DETAIL = Allowance(2.3, 0.0005)
+# Drawing the closed tabs takes 0.1 s of a core, which a short and healthy run would lose for nothing.
+_DETAIL_AFTER_SECONDS = 5.0
 
 
 class LivePanel:
@@ -46,7 +48,8 @@ class LivePanel:
         mirror = Mirror(self._workshop)
 
         def refresh() -> Any:
-            return mirror.show(Stack({"section": section(self._run)}, "dlm-section"))
+            postponed = allowance is _DETAIL and _is_young_and_calm(self._run)
+            return mirror.show(Stack({"section": None if postponed else section(self._run)}, "dlm-section"))
 
         self._chores.append(Chore(refresh, allowance))
         return refresh()
@@ -56,6 +59,11 @@ class LivePanel:
         for chore in self._chores:
             chore.tick(now, force=news != self._news)
         self._news = news
+
+
+def _is_young_and_calm(run: Run) -> bool:
+    workers = (worker for loader in run.loaders for worker in loader.workers)
+    return run.seconds < _DETAIL_AFTER_SECONDS and not run.problems and not any(map(focus.in_trouble, workers))
 
 
 def _news(run: Run) -> Hashable:

@@ -132,3 +132,39 @@ def test_the_worker_that_failed_is_kept_over_later_ones(notebook):
     [worker] = workers_of(notebook)
     assert (worker["status"], worker["samples"]) == ("failed", 5)
     assert notebook.problems() == []
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_slow_python_is_not_blamed_on_the_call_that_releases_the_gil(notebook, workers):
+    notebook.ok(f"""
+        %%dlrun
+        interval = sys.getswitchinterval()
+        def parse():
+            end = time.perf_counter() + 0.003
+            while time.perf_counter() < end:
+                pass
+        class Rows(Dataset):
+            def __getitem__(self, i):
+                parse()
+                with open(os.devnull) as file:
+                    return torch.zeros(64, 64), file.read()
+        for batch in DataLoader(Rows(), 8, sampler=range(600), num_workers={workers}):
+            pass
+        time.sleep(0.1)
+        assert sys.getswitchinterval() == interval
+    """)
+    [finding] = notebook.record()["findings"]
+    assert finding["where"]["function"] == "parse"
+
+
+def test_letting_go_of_a_large_batch_is_no_work_of_the_loop(notebook):
+    notebook.ok("""
+        %%dlrun
+        class Large(Dataset):
+            def __getitem__(self, i):
+                time.sleep(0.1)
+                return torch.ones(8 << 20)
+        for batch in DataLoader(Large(), sampler=range(12), num_workers=1):
+            pass
+    """)
+    assert [(f["code"], f["severity"]) for f in notebook.record()["findings"]] == [("loader-bound", "info")]

@@ -6,6 +6,7 @@ import itertools
 from dataclasses import dataclass, field
 from typing import Any
 
+from dlmagic.diagnose.words import seconds as brief
 from dlmagic.record.faults import Frame
 from dlmagic.remedy.report import Aside, Block, Headline, Listing, Report, Title
 from dlmagic.remedy.scan.indices import Indices
@@ -97,8 +98,8 @@ class Scan(Report):
             if first := next((group for group in self.groups if group.kind == "error"), None):
                 blocks.append(f"%dlreplay {first.members.first} repeats that fetch in the kernel, for %debug.")
         if self.slowest:
-            listed = ", ".join(f"{index} ({_brief(seconds)})" for index, seconds in self.slowest)
-            blocks += [Title("Slowest samples"), f"{listed}. A typical one takes {_brief(self.typical_seconds or 0)}."]
+            listed = ", ".join(f"{index} ({brief(seconds)})" for index, seconds in self.slowest)
+            blocks += [Title("Slowest samples"), f"{listed}. A typical one takes {brief(self.typical_seconds or 0)}."]
         return [*blocks, Aside(f"{words.duration(self.seconds)} with {words.counted(self.workers, 'worker')}.")]
 
     def _table(self, groups: list[Group]) -> Table:
@@ -126,9 +127,3 @@ class Scan(Report):
 
 def _some(indices: Indices) -> str:
     return ", ".join(map(str, itertools.islice(indices, _SHOWN_INDICES))) + ", ..." * (len(indices) > _SHOWN_INDICES)
-
-
-def _brief(seconds: float) -> str:
-    if seconds < 1e-5:
-        return "under 0.01 ms"
-    return words.duration(seconds) if seconds >= 0.01 else f"{seconds * 1000:.2g} ms"

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import base64
 
+from markupsafe import Markup
+
 from dlmagic.record.model import Loader, Run
 from dlmagic.record.samples import Field, Variant
 from dlmagic.view import words
@@ -70,7 +72,7 @@ def node(run: Run, loader: Loader) -> Stack:
     stack = Stack({"batch": _table(loader, content.batch_fields, "batch") if content.batch_fields else None})
     for whole, fields in (("batch", content.batch_fields), ("sample", content.fields)):
         for field in fields:
-            images = [image for image in field.thumbnails[:_MAX_THUMBNAILS] if is_png(image)]
+            images = [Markup(image) for image in field.thumbnails[:_MAX_THUMBNAILS] if is_png(image)]  # only base64
             if images:
                 name = whole + one_line(field.path)
                 stack.items[f"images {name}"] = Piece("charts.thumbnails", name=name, images=images)
