@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Hashable, Iterator
 
-from dlmagic.diagnose import fixes, words
+from dlmagic.diagnose import words
+from dlmagic.diagnose.collate_fixes import offer_conversion, offer_leaving_out
 from dlmagic.diagnose.incidents import Incident, incident_of
 from dlmagic.record.model import Finding, Loader, Run
 from dlmagic.record.samples import Field, Variant
@@ -61,39 +62,6 @@ def _contrast(loader: Loader, groups: list[Variant], label: Callable[[Variant], 
     return "; ".join(f"{label(v)} in {words.samples(loader, v.examples, v.count)}" for v in groups[:3])
 
 
-def _offer_leaving_out(finding: Finding, loader: Loader, odd: list[Variant], advice: str) -> Finding:
-    indices = [example.index for variant in odd for example in variant.examples]
-    finding.evidence["samples"] = indices
-    if indices and all(fixes.can_leave_out(loader, index) for index in indices):
-        setup, wrap = fixes.without([int(index) for index in indices])
-        return fixes.offer(finding, loader, f"{advice} Or go on without:", setup, wrap, fixes.scan_hint(loader))
-    finding.fix = f"{advice} {fixes.scan_hint(loader)}"
-    return finding
-
-
-def _offer_conversion(
-    finding: Finding, loader: Loader, fields: list[Field], path: str, advice: str, convert: str
-) -> Finding:
-    """A collate_fn that applies `convert`, an expression in {value}, to one field."""
-    roles = {entry.path: entry.variants[0].role for entry in fields if entry.variants}
-    parents = [known for known in roles if known != path and path.startswith(known) and known]
-    if "." in re.sub(r"'[^']*'", "", path) or any(roles[parent] != "mapping" for parent in parents):
-        finding.fix = f"{advice.partition(' Or')[0]}{fixes.code(convert.format(value='value'))}".rstrip()
-        return finding
-    if path:
-        copy = "dict" if roles.get("") == "mapping" else "list"
-        body = f"    samples = [{copy}(sample) for sample in samples]\n    for sample in samples:\n"
-        body += f"        sample{path} = {convert.format(value=f'sample{path}')}\n"
-    else:
-        body = f"    samples = [{convert.format(value='sample')} for sample in samples]\n"
-    then = fixes.argument(loader, "collate_fn") or (loader.source.collate_fn and loader.source.collate_fn.name)
-    setup = (
-        f"def collate_alike(samples):\n{body}    return "
-        f"{f'({then})' if then and not then.isidentifier() else then or 'default_collate'}(samples)"
-    )
-    return fixes.offer(finding, loader, advice, setup, collate_fn="collate_alike")
-
-
 def _dtypes_differ(
     finding: Finding, loader: Loader, fields: list[Field], entry: Field, groups: list[Variant]
 ) -> Finding:
@@ -108,7 +76,7 @@ def _dtypes_differ(
     finding.evidence.update(dtypes=names, samples=[e.index for variant in groups[1:] for e in variant.examples])
     target = "float32" if any("float" in name for name in names) else "int64"
     advice = f"Give {words.field(entry.path)} one dtype where the dataset makes it. Or cast it as the batch is made:"
-    return _offer_conversion(
+    return offer_conversion(
         finding, loader, fields, entry.path, advice, f"torch.as_tensor({{value}}).to(torch.{target})"
     )
 
@@ -126,7 +94,7 @@ def _keys_differ(finding: Finding, loader: Loader, entry: Field, groups: list[Va
     finding.detail += (
         " A batch takes its keys from its first sample: others' extra keys are dropped, and a missing one raises."
     )
-    return _offer_leaving_out(
+    return offer_leaving_out(
         finding, loader, groups[1:], "Give every sample the same keys, with an empty or default value."
     )
 
@@ -148,7 +116,7 @@ def _shapes_differ(
             f"{_subject(loader, entry, groups[1])} has {label(groups[1])}; the others have {label(groups[0])}."
         )
         advice = 'Bring it to the same shape in the dataset: resize, pad, or for images .convert("RGB").'
-        return _offer_leaving_out(finding, loader, groups[1:], advice)
+        return offer_leaving_out(finding, loader, groups[1:], advice)
     finding.title = f"{name} has a different shape from sample to sample, so it cannot be stacked."
     finding.evidence["samples"] = [e.index for variant in groups[1:] for e in variant.examples]
     shapes = [_shape(variant) for variant in groups]
@@ -157,19 +125,10 @@ def _shapes_differ(
             "torch.nn.functional.pad(torch.as_tensor({value}), "
             + f"({'0, 0, ' * (len(shapes[0]) - 1)}0, longest - len({{value}})))"
         )
-        finding = _offer_conversion(
-            finding, loader, fields, entry.path, "Crop or pad it in the dataset. Or pad each batch:", pad
-        )
-        return _with_line(finding, f"longest = max(len(sample{entry.path}) for sample in samples)")
+        advice = "Crop or pad it in the dataset. Or pad each batch:"
+        longest = f"longest = max(len(sample{entry.path}) for sample in samples)"
+        return offer_conversion(finding, loader, fields, entry.path, advice, pad, longest)
     finding.fix = "Resize, crop or pad it in the dataset, or write a collate_fn that pads it or keeps it as a list."
-    return finding
-
-
-def _with_line(finding: Finding, line: str) -> Finding:
-    head = "def collate_alike(samples):\n"
-    finding.fix = finding.fix.replace(head, f"{head}        {line}\n")
-    if finding.edit:
-        finding.edit.setup = finding.edit.setup.replace(head, f"{head}    {line}\n")
     return finding
 
 
@@ -189,7 +148,7 @@ def _explain(finding: Finding, loader: Loader, incident: Incident) -> Finding | 
         advice = "Return the same types for every sample."
         if found == "None":
             advice = "Find why it is None: often an except that swallows an error, or a branch with no return."
-        return _offer_leaving_out(finding, loader, groups[1:], advice)
+        return offer_leaving_out(finding, loader, groups[1:], advice)
     for entry, groups in differing(("mapping",), lambda variant: variant.dtype):
         return _keys_differ(finding, loader, entry, groups)
     for entry in fields:
@@ -197,7 +156,7 @@ def _explain(finding: Finding, loader: Loader, incident: Incident) -> Finding | 
         if any(each.requires_grad for each in entry.variants) and "grad" in message:
             finding.title = f"{words.field(entry.path)} still has requires_grad=True, which a worker cannot batch."
             advice = "Compute the stored tensors under torch.no_grad(), or .detach() them once. Or detach each sample:"
-            return _offer_conversion(finding, loader, fields, entry.path, advice, "{value}.detach()")
+            return offer_conversion(finding, loader, fields, entry.path, advice, "{value}.detach()")
         if (
             not variant.collatable
             and incident.root.is_a("TypeError")
@@ -215,7 +174,7 @@ def _explain(finding: Finding, loader: Loader, incident: Incident) -> Finding | 
             )
             advice = "Return tensors, arrays, numbers or strings, or dicts and tuples of them."
             if convert:
-                return _offer_conversion(
+                return offer_conversion(
                     finding, loader, fields, entry.path, f"{advice} Or convert it as the batch is made:", convert
                 )
             finding.fix = f"{advice} Or pass a collate_fn that knows this type."

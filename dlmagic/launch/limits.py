@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from dlmagic.launch import meter
+from dlmagic.launch import machine
 from dlmagic.probe import system
 
 _CGROUPS = Path("/sys/fs/cgroup")
@@ -54,4 +54,4 @@ def free_memory(root: Path = _CGROUPS, membership: str | None = None) -> int:
 
 
 def free_shared_memory() -> int | None:
-    return meter.machine_state().get("shm_free")
+    return machine.state().get("shm_free")

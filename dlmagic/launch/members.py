@@ -167,10 +167,10 @@ class WorkerMember(Member):
     def gravity(self) -> int:
         worker = self.worker
         if worker.status in ("crashed", "killed", "exited"):
+            return 3
+        if worker.failure and (worker.failure.delivered or worker.failure.lost):
             return 2
-        return int(
-            bool(worker.failure and (worker.failure.delivered or worker.failure.lost)) or bool(worker.stray_iterator)
-        )
+        return int(bool(worker.stray_iterator))
 
     def refresh(self) -> None:
         worker, failure = self.worker, self.worker.failure

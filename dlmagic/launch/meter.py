@@ -85,15 +85,3 @@ def shrunk_maps(pid: int) -> list[Holding]:
             if os.path.isfile(file) and (size := os.path.getsize(file)) + 2 * os.sysconf("SC_PAGESIZE") <= end:
                 found.append(Holding("mapping", target=file, bytes=end, count=size))
     return found[:4]
-
-
-def machine_state() -> dict[str, int]:
-    """What tells a kill for memory, or a full /dev/shm, from other deaths."""
-    state = {}
-    for line in system.read("/proc/vmstat").splitlines() if system.HAS_PROC else ():
-        if line.startswith("oom_kill "):
-            state["oom_kills"] = int(line.split()[1])
-    with contextlib.suppress(OSError, AttributeError):
-        disk = os.statvfs("/dev/shm")
-        state.update(shm_bytes=disk.f_blocks * disk.f_frsize, shm_free=disk.f_bavail * disk.f_frsize)
-    return state

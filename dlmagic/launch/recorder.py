@@ -7,11 +7,12 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from dlmagic.launch import inherited
 from dlmagic.launch.members import Member, Raised, Seat, Streams, WorkerMember
 from dlmagic.record import bounded, codec
 from dlmagic.record.events import Event
 from dlmagic.record.faults import Error, Failure
-from dlmagic.record.model import Epoch, Finding, Identity, Loader, Run, Worker
+from dlmagic.record.model import Epoch, Finding, Identity, Loader, Run
 from dlmagic.record.samples import Content, Origin
 from dlmagic.record.state import Drift, Holding, Share
 from dlmagic.record.timing import Cost, Lane
@@ -229,8 +230,8 @@ class Recorder:
             worker.samples = seat.samples
             if seat.streams.changed or not any(worker is known for known in before):
                 seat.streams.write_to(worker)
-            _keep_evidence(worker, [member.worker for member in seat.members.values()] + before)
-        _link_shared_descriptors(loader.workers, self.run)
+            inherited.keep_evidence(worker, [member.worker for member in seat.members.values()] + before)
+        inherited.link_shared_descriptors(loader.workers, self.run)
 
 
 def _epoch(loader: Loader, number: int) -> Epoch | None:
@@ -238,23 +239,3 @@ def _epoch(loader: Loader, number: int) -> Epoch | None:
         passes = sorted([*loader.passes, Epoch(number)], key=lambda epoch: epoch.number)
         loader.passes = passes[:_FIRST_EPOCHS] + passes[_FIRST_EPOCHS:][-_LAST_EPOCHS:]
     return next((epoch for epoch in loader.passes if epoch.number == number), None)
-
-
-def _keep_evidence(worker: Worker, earlier: list[Worker]) -> None:
-    """Use of an inherited descriptor in one epoch still counts when the next epoch's process is shown."""
-    for entry in worker.fds:
-        for known in (old for other in earlier if other.id == worker.id and other is not worker for old in other.fds):
-            if entry.inherited and (known.fd, known.target) == (entry.fd, entry.target):
-                entry.moved, entry.used = max(entry.moved, known.moved), known.used or entry.used
-
-
-def _link_shared_descriptors(workers: list[Worker], run: Run) -> None:
-    holders: dict[tuple[int, str], list[int]] = {}
-    for worker in workers:
-        for entry in worker.fds:
-            if entry.inherited and worker.pid:
-                holders.setdefault((entry.fd, entry.target), []).append(worker.pid)
-    for process in (run.process, *workers):
-        for entry in process.fds:
-            if (entry.inherited or process is run.process) and (pids := holders.get((entry.fd, entry.target))):
-                entry.shared_with = [pid for pid in (run.process.pid, *pids) if pid and pid != process.pid][:17]

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import linecache
 import os
-import platform
 import signal
 import threading
 import time
 from collections.abc import Callable
 
-from dlmagic.launch import meter
+from dlmagic.launch import machine, meter
 from dlmagic.launch.frontend import Frontend
 from dlmagic.launch.hub import Hub, Peer
 from dlmagic.launch.members import Member, WorkerMember
 from dlmagic.launch.recorder import Recorder
 from dlmagic.launch.relay import Relay
-from dlmagic.probe import frames, system
+from dlmagic.probe import frames
 from dlmagic.record import codec, page
 from dlmagic.record.events import Event, Invitation
 from dlmagic.record.faults import Stall
@@ -51,8 +50,10 @@ class Supervisor:
     def __init__(self, options: Options, frontend: Frontend, launch: str, reason: str = "") -> None:
         self.options = options
         self.frontend = frontend
-        self.run = Run(launch=launch, launch_reason=reason, options=codec.encode(options), environment=_environment())
-        self.run.unchecked = _unchecked()
+        self.run = Run(
+            launch=launch, launch_reason=reason, options=codec.encode(options), environment=machine.describe()
+        )
+        self.run.unchecked = machine.unchecked()
         self.recorder = Recorder(self.run, time.monotonic())
         self.hub = Hub(self)
         self.invitation = Invitation(self.hub.address, self.hub.token, self.recorder.began, outlives=launch == "kernel")
@@ -62,7 +63,7 @@ class Supervisor:
         self._members: dict[Peer, Member] = {}
         self._relay = Relay(frontend.write)
         self._meter = meter.Meter()
-        self._machine_at_start = meter.machine_state()
+        self._machine_at_start = machine.state()
         self._next_tick = self._next_update = self._next_measure = time.monotonic() + TICK
 
     def joined(self, peer: Peer) -> None:
@@ -229,15 +230,7 @@ class Supervisor:
                     loader.last_index = cell.page.index
         self.recorder.refresh()
         if run.error or any(worker.signal or worker.failure for loader in run.loaders for worker in loader.workers):
-            self._note_machine()
-
-    def _note_machine(self) -> None:
-        state, environment = meter.machine_state(), self.run.environment
-        if "oom_kills" in state:
-            environment["oom_kills"] = state["oom_kills"] - self._machine_at_start.get("oom_kills", 0)
-        if "shm_free" in state:
-            least = min(state["shm_free"], environment.get("shm_free", state["shm_free"]))
-            environment.update(shm_bytes=state["shm_bytes"], shm_free=least)
+            machine.note_shortages(run.environment, self._machine_at_start)
 
     def finish(self, status: str) -> None:
         self.hub.close()
@@ -259,21 +252,3 @@ def _remember_source(event: Event, shell: object) -> None:
     if event["cell"] is not None:
         frames.cell_numbers[name] = event["cell"]
         getattr(getattr(shell, "compile", None), "_filename_map", {})[name] = event["cell"]
-
-
-def _environment() -> dict[str, object]:
-    from dlmagic import __version__
-
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    system_name = f"{platform.system()} {platform.release()} {platform.machine()}"
-    return {"dlmagic": __version__, "python": platform.python_version(), "platform": system_name, "cores": cores}
-
-
-def _unchecked() -> list[str]:
-    if system.HAS_PROC:
-        return []
-    return [
-        "descriptors that no Python object owns (no /proc)",
-        "copy-on-write, thread contention and native deadlocks (no /proc)",
-        "kills by the system for memory (no /proc)",
-    ]

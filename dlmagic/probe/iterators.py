@@ -76,7 +76,7 @@ class IteratorWatch:
                 shared.slots[page.ORDER] = page.REJOIN
             else:
                 unwatched += 1
-            self.probe.add_worker(self.loader.id, self._crew, number, process, watched=bool(shared))
+            self.probe.workers.add(self.loader.id, self._crew, number, process, watched=bool(shared))
         if unwatched:
             self.probe.note(
                 "workers-not-watched",
@@ -169,7 +169,7 @@ class IteratorWatch:
     def _finish(self) -> None:
         with self.probe.shield:
             self.probe.gauge()
-            self.probe.report_exits()
+            self.probe.workers.report_exits()
             if not self._has_workers:
                 self.loader.reporter(None).end_epoch()
             self.loader.flush()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import multiprocessing
 import os
@@ -22,14 +21,15 @@ from dlmagic.probe.loaders import LoaderWatch
 from dlmagic.probe.overrides import Overrides
 from dlmagic.probe.shield import Shield
 from dlmagic.probe.walk import Walk
+from dlmagic.probe.worker_processes import WorkerProcesses
 from dlmagic.record import page
 from dlmagic.record.events import Invitation
 from dlmagic.record.model import Finding, Loader
 from dlmagic.record.options import Options
+from dlmagic.record.samples import Origin
 from dlmagic.record.state import Descriptor
 
 _REMEMBERED_LOADERS = 64
-_QUESTION_SECONDS = 0.5
 
 
 class LoopProbe:
@@ -44,9 +44,9 @@ class LoopProbe:
         self.waited = 0.0
         self.invitation = invitation
         self._loaders: dict[tuple[Any, ...], tuple[Callable[[], Any] | None, LoaderWatch]] = {}
-        self._loader_count = self._batches = self._deaths = 0
+        self._loader_count = self._batches = 0
         self._waits: dict[int, list[int]] = {}  # by thread: since when, for which loader, how deeply nested
-        self._processes: dict[int, Any] = {}
+        self.workers = WorkerProcesses(channel, self._locate)
         self._described: dict[int, Descriptor] = {}
         self._notes: set[str] = set()
         self._gauges = Gauges(channel, invitation.began)
@@ -73,7 +73,7 @@ class LoopProbe:
         self._loaders[key] = weakref.ref(dataset) if type(dataset).__weakrefoffset__ else None, known
         if len(self._loaders) > _REMEMBERED_LOADERS:
             self._loaders.pop(next(iter(self._loaders)))[1].flush()
-        self.report_exits()
+        self.workers.report_exits()
         self.name_wait(known.id)
         with known.budget:
             return IteratorWatch(self, known, iterator, walk)
@@ -130,46 +130,16 @@ class LoopProbe:
         self.channel.send("process", fds=listed, fd_counts=counts, fd_limit=system.descriptor_limit())
         return listed
 
-    def add_worker(self, loader: int, crew: int, number: int, process: Any, watched: bool = True) -> None:
-        self.channel.send("started", loader=loader, crew=crew, worker=number, pid=process.pid, watched=watched)
-        if hasattr(process, "_popen"):
-            self._processes[process.pid] = process._popen
-
-    def report_exits(self) -> None:
-        """Read exit codes without reaping, which is torch's business."""
-        for pid, child in list(self._processes.items()):
-            status = child.returncode
-            if status is None and hasattr(os, "waitid"):
-                with contextlib.suppress(ChildProcessError):
-                    if result := os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-                        status = result.si_status if result.si_code == os.CLD_EXITED else -result.si_status
-            elif status is None and sys.platform == "win32":
-                status = child.poll()
-            if status is not None and self._processes.pop(pid, None):
-                self.channel.send("ended", pid=pid, exit_code=status)
-                if status and self.channel.usable:
-                    self._await_question()
-
-    def _await_question(self) -> None:
-        """The dataset may be gone a moment later, so a death is followed up at once."""
-        self._deaths += 1
-        deadline = time.monotonic() + _QUESTION_SECONDS
-        while self.channel.page.slots[page.DEATHS_HEARD] < self._deaths and time.monotonic() < deadline:
-            time.sleep(0.001)
-        self._answer_question()
-
     def adopt(self, loaders: list[Loader]) -> None:
         """Take over what a watch inside this one saw."""
         self.channel.send("adopt", first=self._loader_count, loaders=loaders)
         self._loader_count += len(loaders)
 
-    def _answer_question(self) -> None:
-        slots = self.channel.page.slots
-        for alive, watch in list(self._loaders.values()) if slots[page.QUESTION_LOADER] else ():
-            if watch.id + 1 == slots[page.QUESTION_LOADER] and alive and (dataset := alive()) is not None:
-                origin = origins.resolve(dataset, slots[page.QUESTION_INDEX], watch.stream)
-                self.channel.send("origin", loader=watch.id, origin=origin)
-        slots[page.QUESTION_LOADER] = 0
+    def _locate(self, loader: int, index: int) -> Origin | None:
+        for alive, watch in list(self._loaders.values()):
+            if watch.id == loader and alive and (dataset := alive()) is not None:
+                return origins.resolve(dataset, index, watch.stream)
+        return None
 
     def note(self, kind: str, title: str, fix: str = "") -> None:
         if title not in self._notes:
@@ -194,7 +164,7 @@ class LoopProbe:
         del frame
         self._stalls.check(self.channel, thread, progress, fetching)
         if flush or slots[page.STACK_REQUESTS]:
-            self.report_exits()
+            self.workers.report_exits()
             for watch in watches:
                 if watch.unsent:
                     watch.flush()
@@ -212,8 +182,7 @@ class LoopProbe:
             if self._loader_count:
                 self._gauges.flush()
                 self.survey(None)
-            self.report_exits()
-            self._processes.clear()
+            self.workers.close(after_error=error is not None)
         if error is not None:
             with self.shield:
                 described, packed = frames.describe_error(error), postmortem.pack(error)

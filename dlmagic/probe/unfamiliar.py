@@ -127,7 +127,7 @@ class ProcessWatch:
         process._target, process._args = _run_worker, (invitation, process._target, *process._args)
         streams.flush_standard()
         original(process)
-        probe.add_worker(loader, invitation.crew, worker, process)
+        probe.workers.add(loader, invitation.crew, worker, process)
 
 
 def _run_worker(invitation: Invitation, target: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:

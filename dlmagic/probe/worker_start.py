@@ -53,7 +53,7 @@ def process_start(original: Callable[[Any], None], process: Any) -> None:
             probe.survey(None)
             probe.channel.send("failure", loader=watch.loader.id, failure=failure)
         raise
-    probe.add_worker(watch.loader.id, invitation.crew, number, process)
+    probe.workers.add(watch.loader.id, invitation.crew, number, process)
 
 
 @contextlib.contextmanager

@@ -128,6 +128,7 @@ def test_the_worker_that_failed_is_kept_over_later_ones(notebook):
                 list(DataLoader(data, num_workers=1))
             except ZeroDivisionError:
                 pass
+            __import__("gc").collect()  # or the next worker may inherit the failed iterator, which is a finding
     """)
     [worker] = workers_of(notebook)
     assert (worker["status"], worker["samples"]) == ("failed", 5)
