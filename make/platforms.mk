@@ -4,7 +4,7 @@
 ROWS ?= oldest colab python314 newest
 
 test-launches: $(VENV)/ready
-	$(BIN)/pytest -q -m slow tests/platforms/test_casebook_launches.py
+	$(BIN)/pytest -q -n 2 -m slow tests/platforms/test_casebook_launches.py
 
 test-windows:
 	scripts/windows-python -m pytest -q -p no:cacheprovider tests/platforms/test_without_fork.py
@@ -12,5 +12,5 @@ test-windows:
 matrix:
 	failed=; for row in $(ROWS); do \
 	  echo "== $$row"; \
-	  scripts/matrix-python $$row -m pytest -q -m slow tests/platforms/test_versions.py || failed="$$failed $$row"; \
+	  scripts/matrix-python $$row -m pytest -q -n 2 --tb=short -m slow tests/platforms/test_versions.py || failed="$$failed $$row"; \
 	done; test -z "$$failed" || { echo "Failed:$$failed"; exit 1; }

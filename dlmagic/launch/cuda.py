@@ -5,12 +5,11 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
-import signal
 import sys
-import warnings
+
+from dlmagic.launch import trial_fork
 
 _DRIVER = "libcuda.so.1"
-_PATIENCE_SECONDS = 10
 
 
 def torch_is_initialised() -> bool:
@@ -40,18 +39,5 @@ def is_lost_in_a_fork() -> bool:
 
 @functools.cache  # a driver that has been initialised stays so
 def _works_in_a_fork() -> bool:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # a kernel always has threads
-        pid = os.fork()
-    if pid == 0:
-        try:
-            signal.signal(signal.SIGALRM, signal.SIG_DFL)
-            signal.alarm(_PATIENCE_SECONDS)
-            torch = sys.modules.get("torch")
-            os._exit(0 if initialise_driver() and not (torch and torch.cuda._is_in_bad_fork()) else 1)
-        finally:
-            os._exit(1)
-    try:
-        return os.waitpid(pid, 0)[1] == 0
-    except ChildProcessError:  # someone else in the kernel reaps children
-        return False
+    torch = sys.modules.get("torch")
+    return trial_fork.passes(lambda: initialise_driver() and not (torch and torch.cuda._is_in_bad_fork()))

@@ -11,12 +11,11 @@ import sys
 import tempfile
 import threading
 import traceback
-import warnings
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NoReturn
 
-from dlmagic.launch import child, cuda, group
+from dlmagic.launch import child, cuda, group, openmp, trial_fork
 from dlmagic.launch.cell import Cell
 from dlmagic.launch.isolation import Isolation
 from dlmagic.launch.messages import send_through
@@ -33,6 +32,8 @@ def obstacle() -> str | None:
         return "without /proc, a fork would move the kernel's file positions"
     if cuda.is_lost_in_a_fork():
         return "the kernel has touched CUDA, which a fork cannot use"
+    if openmp.blas_crashes_in_a_fork():
+        return "this build of OpenBLAS crashes in a fork once the kernel has multiplied matrices"
     return None
 
 
@@ -60,9 +61,7 @@ def launch(shell: Any, cell: Cell, supervisor: Supervisor) -> None:
 
 
 def _fork(become: Callable[[], object]) -> int:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # a kernel always has threads
-        pid = os.fork()
+    pid = trial_fork.fork()
     if pid == 0:
         become()
     return pid

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import ctypes
-import functools
 import gc
 import io
 import keyword
@@ -21,13 +19,13 @@ import tempfile
 import weakref
 from typing import Any
 
+from dlmagic.launch import openmp
 from dlmagic.probe import descriptors, holdings, iterators, streams, system
 from dlmagic.probe.channel import own_descriptors
 from dlmagic.probe.patching import Patches, family
 from dlmagic.probe.walk import Walk
 
 _WRITERS = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
-_OMP_PAUSE_SOFT = 1
 
 
 def reachable(text: str, namespace: dict[str, Any]) -> Walk:
@@ -51,7 +49,7 @@ class Isolation:
         self.flush_writers()  # or both processes would write what is buffered
         self._files = files_being_read()
         streams.flush_standard()
-        self.openmp_paused = pause_openmp()
+        self.openmp_paused = openmp.pause()
 
     def flush_writers(self) -> None:
         for writer in self._writers:
@@ -113,25 +111,6 @@ def give_own_position(fd: int) -> None:
         os.dup2(private, fd, inheritable=os.get_inheritable(fd))
     finally:
         os.close(private)
-
-
-@functools.lru_cache(1)
-def _openmp_libraries(modules_loaded: int) -> list[Any]:
-    import threadpoolctl
-
-    found = threadpoolctl.ThreadpoolController().select(prefix="libgomp").lib_controllers
-    return [ctypes.CDLL(each.filepath, os.RTLD_NOLOAD) for each in found]
-
-
-def pause_openmp() -> bool:
-    """A child would wait for ever on libgomp's threads, which fork does not copy. Paused, they restart on demand.
-
-    False if a libgomp is too old for that.
-    """
-    pauses = [getattr(library, "omp_pause_resource_all", None) for library in _openmp_libraries(len(sys.modules))]
-    for pause in filter(None, pauses):
-        pause(_OMP_PAUSE_SOFT)
-    return all(pauses)
 
 
 def _disarm_finalisers() -> None:

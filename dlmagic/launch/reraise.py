@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ast
 import builtins
 import contextlib
 import dataclasses
 import importlib
+import linecache
 import sys
 from types import TracebackType
 from typing import Any
@@ -52,7 +54,7 @@ def traceback_of(frames: list[Frame]) -> TracebackType | None:
     """Real frames of stand-in code. tblib's would not do: IPython 9 quotes a cell from its function's first line."""
     trace = None
     for frame in reversed(frames):
-        first = min(frame.first_line or frame.line, frame.line) or 1
+        first = min(frame.first_line or _first_line(frame), frame.line) or 1
         stub = compile("\n" * (frame.line - first) + "raise Exception", frame.file, "exec")
         stub = stub.replace(co_firstlineno=first, co_name=frame.function.rpartition(".")[2])
         if hasattr(stub, "co_qualname"):
@@ -63,6 +65,16 @@ def traceback_of(frames: list[Frame]) -> TracebackType | None:
             made: Any = raised.__traceback__
             trace = TracebackType(trace, made.tb_next.tb_frame, made.tb_next.tb_lasti, max(frame.line, 1))
     return trace
+
+
+def _first_line(frame: Frame) -> int:
+    """A crash dump gives only the current line. This is where the code around it begins."""
+    first = 1
+    with contextlib.suppress(SyntaxError, ValueError):
+        for node in ast.walk(ast.parse("".join(linecache.getlines(frame.file)))) if frame.cell is not None else ():
+            if isinstance(node, ast.FunctionDef | ast.Lambda) and node.lineno <= frame.line <= (node.end_lineno or 0):
+                first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+    return first if frame.cell is not None else frame.line
 
 
 def _find_class(error: Error, qualname: str) -> type[BaseException] | None:

@@ -88,7 +88,7 @@ class WorkerProbe:
         with self.reporter.shield, self.reporter.lock, self.reporter.budget.essential():
             self._hook_torch()
             self._take_stock(roots)
-        del roots
+        roots.clear()  # or the dataset would live until the worker exits
         self.channel.page.slots[page.PHASE] = page.INIT
         try:
             target(*arguments)
@@ -101,7 +101,7 @@ class WorkerProbe:
 
     def _take_stock(self, roots: dict[str, Any]) -> None:
         """What the worker has before worker_init_fn can replace any of it."""
-        reporter, dataset, walk = self.reporter, roots["dataset"], Walk(roots)
+        reporter, dataset, walk = self.reporter, roots.get("dataset"), Walk(roots)
         self._identity = Identity(
             type(dataset).__name__, hex(id(dataset)), "forked-copy" if self.forked else "pickled-copy"
         )

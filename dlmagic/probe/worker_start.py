@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import operator
 from collections.abc import Callable, Iterator
 from time import monotonic, perf_counter
 from typing import Any
@@ -20,24 +22,23 @@ from dlmagic.probe.loop import LoopProbe
 from dlmagic.probe.patching import Patches
 from dlmagic.record.events import Invitation
 
+Place = tuple[int, ...]  # subscripts that lead from the arguments of a worker's target to one object
+
 
 def process_start(original: Callable[[Any], None], process: Any) -> None:
     __tracebackhide__ = True
     iterator = probes.building()
     watch, arguments = probes.watch_of(iterator), getattr(process, "_args", ())
     target = getattr(process, "_target", None)
-    if (
-        not watch
-        or "worker_loop" not in getattr(target, "__name__", "")
-        or not any(a is iterator._dataset for a in arguments)
-    ):
+    expected = watch and watch.workers_started < iterator._num_workers
+    if not watch or not expected or "worker_loop" not in getattr(target, "__name__", ""):
         return original(process)
     probe, number = watch.probe, watch.workers_started
     watch.workers_started += 1
     invitation = watch.invitation(iterator, number)
     roots = {"dataset": iterator._dataset, "collate_fn": iterator._collate_fn}
     roots["worker_init_fn"] = vars(iterator).get("_worker_init_fn")
-    places = {name: n for name, root in roots.items() for n, a in enumerate(arguments) if a is root and a is not None}
+    places = {name: place for name, root in roots.items() if root is not None and (place := _find(root, arguments))}
     process._target = _WorkerEntry(target, invitation, places, holdings.running_threads())
     probe.channel.send(
         "starting", loader=invitation.loader, crew=invitation.crew, worker=number, time=monotonic() - invitation.began
@@ -56,6 +57,16 @@ def process_start(original: Callable[[Any], None], process: Any) -> None:
     probe.workers.add(watch.loader.id, invitation.crew, number, process)
 
 
+def _find(root: Any, arguments: tuple[Any, ...]) -> Place:
+    """Since torch 2.14, the dataset comes in a list of its own."""
+    for n, argument in enumerate(arguments):
+        if argument is root:
+            return (n,)
+        if type(argument) is list and len(argument) == 1 and argument[0] is root:
+            return n, 0
+    return ()
+
+
 @contextlib.contextmanager
 def _waiting(probe: LoopProbe, loader: int = -1) -> Iterator[None]:
     start = perf_counter()
@@ -70,7 +81,9 @@ class _WorkerEntry:
     """Takes the place of a worker's target. A Process pickles its target ahead of its arguments, so a spawned
     worker is being watched by the time that it unpickles its dataset."""
 
-    def __init__(self, target: Any, invitation: Invitation, places: dict[str, int], threads: list[int] | None) -> None:
+    def __init__(
+        self, target: Any, invitation: Invitation, places: dict[str, Place], threads: list[int] | None
+    ) -> None:
         self._target, self._invitation, self._places, self._threads = target, invitation, places, threads
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -84,9 +97,10 @@ class _WorkerEntry:
         else:
             fetch_hooks.install(Patches())
         assert worker.current
-        worker.current.run(self._target, arguments, {name: arguments[n] for name, n in self._places.items()})
+        roots = {name: functools.reduce(operator.getitem, place, arguments) for name, place in self._places.items()}
+        worker.current.run(self._target, arguments, roots)
 
 
-def _arrive(invitation: Invitation, places: dict[str, int]) -> _WorkerEntry:
+def _arrive(invitation: Invitation, places: dict[str, Place]) -> _WorkerEntry:
     worker.WorkerProbe(invitation, forked=False)
     return _WorkerEntry(None, invitation, places, None)

@@ -6,6 +6,7 @@ import functools
 import io
 import linecache
 import marshal
+import os
 import sys
 import weakref
 from collections.abc import Callable, Mapping
@@ -75,7 +76,7 @@ class DefinitionPickler(cloudpickle.CloudPickler):
     def _source_of(self, body: CodeType) -> _Call | None:
         file = body.co_filename
         entry: Any = linecache.cache.get(file, ())
-        if file not in self._sources and len(entry) == 4 and entry[1] is None:  # no time: it is not a real file
+        if file not in self._sources and len(entry) == 4 and (entry[1] is None or not os.path.isfile(file)):
             self._sources[file] = _Call(_remember_source, file, entry[2], frames.place_of(body).cell)
         return self._sources.get(file)
 

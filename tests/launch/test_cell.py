@@ -200,3 +200,11 @@ def test_workers_and_max_batches(notebook, launch, workers):
 def test_an_override_that_cannot_be_applied_is_reported(notebook):
     notebook.ok("%%dlrun --workers 2\nlist(DataLoader(range(4))._get_iterator())")
     assert [finding["code"] for finding in notebook.record()["findings"]] == ["override-not-applied"]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_the_traceback_of_a_crash_points_at_the_right_lines(notebook, workers):
+    notebook.ok("unused = 1\ndef crash(batch):\n    unused = 2\n    os.abort()")
+    result = notebook.run(f"%%dlrun\nunused = 3\nlist(DataLoader([1], collate_fn=crash, num_workers={workers}))")
+    assert "----> 3 list(DataLoader(" in result.traceback
+    assert "----> 4     os.abort()" in result.traceback

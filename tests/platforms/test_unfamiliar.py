@@ -52,9 +52,25 @@ def test_unexpected_internals_get_a_note_and_their_processes_watched(start_noteb
     assert not notebook.value("hasattr(DataLoader.__iter__, '__wrapped__')")
 
 
+def test_a_dataset_that_reaches_its_worker_in_a_list_as_in_torch_2_14(start_notebook):
+    notebook = start_notebook()
+    notebook.ok(REWRITE.format("self._dataset,\n                    index_queue,", "[self._dataset], index_queue,"))
+    notebook.ok("""
+        from torch.utils.data._utils import worker
+        plain = worker._worker_loop
+        def _worker_loop(kind, holder, *rest):
+            plain(kind, holder.pop(), *rest)
+        worker._worker_loop = _worker_loop
+        torch.utils.data._DatasetKind = dataloader._DatasetKind
+    """)
+    notebook.run(LOOP.format("", "lambda: 1 / 0"))
+    assert notebook.problems()[0]["code"] == "sample-error"
+    assert notebook.record()["loaders"][0]["workers"][0]["dataset"]["type"] == "Noisy"
+
+
 def test_a_libgomp_whose_threads_cannot_be_paused(start_notebook):
     notebook = start_notebook()
-    notebook.ok("import dlmagic.launch.isolation as isolation\nisolation._openmp_libraries = lambda _: [object()]")
+    notebook.ok("import dlmagic.launch.openmp as openmp\nopenmp._libgomps = lambda: [object()]")
     case = Case.named("ok_training_after_threaded_torch")
     case.prepare(notebook)
     case.check_clean(notebook, case.healthy)

@@ -15,7 +15,7 @@ from collections import deque
 from pathlib import Path
 from typing import Any
 
-from dlmagic.launch import isolation
+from dlmagic.launch import openmp
 from dlmagic.launch.cell import emit
 from dlmagic.launch.dumps import Dump
 from dlmagic.launch.members import signal_name
@@ -105,7 +105,7 @@ class Crew:
 
     def _hire(self, number: int) -> Hand:
         if self._forks and sys.platform == "linux":
-            isolation.pause_openmp()
+            openmp.pause()
         self._seed += 1
         log = self._folder / str(number)
         hand = Hand(self._context, self._cargo, number, self._size, self._seed + self._size, log)

@@ -12,7 +12,7 @@ from typing import Any
 
 import psutil
 
-from dlmagic.launch import isolation
+from dlmagic.launch import fork, openmp
 from dlmagic.launch.members import signal_name
 from dlmagic.probe import arrays, frames, layout
 from dlmagic.remedy.as_worker import take_private_positions
@@ -22,7 +22,7 @@ from dlmagic.remedy.tune.trials import Setting, Trial
 
 def measure(loader: Any, setting: Setting, seconds: float, deadline: float) -> Trial:
     """With no workers it runs in a fork, or later workers would inherit its caches and open files."""
-    if setting.workers or sys.platform != "linux" or sys.modules["torch"].cuda.is_initialized():
+    if setting.workers or fork.obstacle():
         return _measure_here(loader, setting, seconds, deadline)
 
     def in_fork() -> None:
@@ -32,7 +32,7 @@ def measure(loader: Any, setting: Setting, seconds: float, deadline: float) -> T
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
     process = context.Process(target=in_fork)
-    isolation.pause_openmp()
+    openmp.pause()
     process.start()
     sender.close()
     try:
