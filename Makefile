@@ -44,7 +44,6 @@ stress: $(VENV)/ready
 
 bench: $(VENV)/ready
 	$(BIN)/python -m pip install -q py-spy viztracer
-	$(BIN)/python -m benchmarks.latency
-	$(BIN)/python -m benchmarks.overhead
+	for name in latency overhead panel_cost scan tune merge_ranks; do $(BIN)/python -m benchmarks.$$name || exit 1; done
 
 include $(wildcard make/*.mk)

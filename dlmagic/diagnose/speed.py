@@ -131,7 +131,9 @@ def worker_startup(run: Run, loader: Loader) -> Iterator[Finding]:
         loader.settings.get("batch_size") or 1
     )
     seconds = sum(each.pace.startup_seconds for each in alike) - starts * first_batch
-    if seconds < 0.5 * run.seconds:
+    # Starting an interpreter and importing torch happen once, however long the training is.
+    whole = run.seconds - min((span[0] for each in run.loaders for span in each.lane.starting), default=0)
+    if seconds < 0.5 * whole:
         return
     init = loader.source.worker_init_fn
     finding = Finding(
@@ -141,7 +143,7 @@ def worker_startup(run: Run, loader: Loader) -> Iterator[Finding]:
         evidence={"starts": starts, "seconds": round(seconds, 3)},
     )
     finding.title = (
-        f"Starting workers {starts} times took {words.seconds(seconds)} of the run's {words.seconds(run.seconds)}."
+        f"Starting workers {starts} times took {words.seconds(seconds)} of the run's {words.seconds(whole)}."
     )
     finding.detail = f"{loader.name} starts new workers for every epoch, at {words.seconds(seconds / starts)} each time"
     finding.detail += f", which includes worker_init_fn ({init.name})." if init else "."

@@ -11,6 +11,7 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class
 from IPython.core.magic_arguments import argument, magic_arguments
 
+from dlmagic.errors import LaunchError
 from dlmagic.magics import arguments
 from dlmagic.record.options import Options
 
@@ -90,7 +91,11 @@ class RunMagics(Magics):
             raise UsageError(f"%%dlrun takes only flags, not {' '.join(parsed.loader)}. Code goes on the lines below.")
         else:
             job = Cell.of_magic(line, cell)
-        if error := session.run_and_show(self.shell, job, options, functools.partial(self._review, parsed.verify)):
+        try:
+            error = session.run_and_show(self.shell, job, options, functools.partial(self._review, parsed.verify))
+        except LaunchError as refusal:  # its message says all, and dlmagic's frames would only bury it
+            error = refusal.with_traceback(None)
+        if error:
             raise_in_cell(self.shell, error)
 
     def _review(self, verifying: bool, memory: Any) -> None:
