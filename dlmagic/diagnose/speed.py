@@ -12,6 +12,7 @@ from dlmagic.record.model import Finding, Loader, Run
 
 _WAIT_SECONDS = 0.5
 _WAIT_SHARE = 0.4
+_STARTUP_SHARE = 0.6  # with a margin, since the probe adds a little to each start
 
 
 def _loop_works(loader: Loader) -> bool:
@@ -131,9 +132,8 @@ def worker_startup(run: Run, loader: Loader) -> Iterator[Finding]:
         loader.settings.get("batch_size") or 1
     )
     seconds = sum(each.pace.startup_seconds for each in alike) - starts * first_batch
-    # Starting an interpreter and importing torch happen once, however long the training is.
-    whole = run.seconds - min((span[0] for each in run.loaders for span in each.lane.starting), default=0)
-    if seconds < 0.5 * whole:
+    whole = run.seconds - run.launch_seconds
+    if seconds < _STARTUP_SHARE * whole:
         return
     init = loader.source.worker_init_fn
     finding = Finding(

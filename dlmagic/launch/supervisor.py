@@ -85,6 +85,7 @@ class Supervisor:
             elif kind == "custom":
                 self.frontend.custom(event["payload"])
             elif kind == "source":
+                self.run.launch_seconds = self.run.launch_seconds or round(time.monotonic() - self.recorder.began, 3)
                 _remember_source(event, self.frontend.shell)
             elif kind in ("keeping", "kept", "done"):
                 self.from_cell[kind] = event

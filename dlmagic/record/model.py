@@ -182,6 +182,7 @@ class Run:
     launch: str = ""
     launch_reason: str = ""
     seconds: float = 0.0
+    launch_seconds: float = 0.0  # the part of them before the cell began
     environment: dict[str, Any] = field(default_factory=dict)
     error: Error | None = None
     loaders: list[Loader] = field(default_factory=list)

@@ -60,3 +60,13 @@ def test_bad_usage_is_a_usage_error(notebook, cell, complaint):
     result = notebook.run(cell)
     assert result.reply["ename"] == "UsageError"
     assert complaint in result.stderr
+
+
+def test_dlpanel_opens_a_saved_run_or_a_folder_of_ranks(notebook):
+    notebook.ok("""
+        for rank in (0, 2):
+            dlmagic.Run(status="ok", environment={"rank": rank, "world_size": 3}).save(f"my ranks/{rank}.json")
+    """)
+    assert "Rank 1 of 3 is missing" in notebook.ok("%dlpanel 'my ranks'").report
+    assert "missing" not in notebook.ok("%dlpanel my ranks/0.json").report
+    assert "absent.json" in notebook.run("%dlpanel absent.json").stderr
