@@ -117,3 +117,8 @@ def test_a_mangled_notebook_is_read_or_refused(tmp_path_factory, version, key, v
         assert all(type(source) is str for source in sources(file))
     except UsageError as error:
         assert "mangled.ipynb" in str(error)
+
+
+def test_a_notebook_prints_any_text_in_an_ascii_locale():
+    result = dlmagic("run", "--quiet", write("accents.ipynb", text_of("print('é')")), PYTHONIOENCODING="ascii")
+    assert (result.returncode, result.stdout) == (0, "\\xe9\n")

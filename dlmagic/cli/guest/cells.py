@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 from typing import Any
@@ -30,6 +31,8 @@ def run(job: Job, watch: ScriptWatch) -> None:
     os.chdir(os.path.dirname(os.path.abspath(job.target)))
     python.set_first_path(os.getcwd())
     os.environ.setdefault("MPLBACKEND", "agg")  # plt.show() must not wait for a window to be closed
+    if isinstance(sys.stdout, io.TextIOWrapper):  # in a kernel, any text can be printed whatever the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     shell = _Shell.instance(config=Config({"HistoryManager": {"enabled": False}}), colors="nocolor")
     _share_sources(shell, watch)
     for cell in job.cells:
