@@ -37,7 +37,7 @@ test-libraries: .venv-libraries/ready
 	.venv-libraries/bin/pytest -q -m libraries tests/casebook
 
 test-unseen: $(VENV)/ready
-	$(BIN)/pytest -q -m unseen tests/casebook
+	$(BIN)/pytest -q -n 2 -m unseen tests/casebook
 
 stress: $(VENV)/ready
 	DLMAGIC_STRESS=1 $(BIN)/pytest -q tests/stress tests/record
