@@ -1,6 +1,6 @@
 """What watching costs: plain and watched runs alternate in one kernel, beside three profilers on the same work.
 
-python -m benchmarks.overhead [--pairs N] [--peer-pairs N] [WORK ...]
+python -m benchmarks.overhead [WORK ...] [--pairs N] [--peer-pairs N] [--peers [NAME ...]]
 """
 
 import argparse
@@ -69,7 +69,7 @@ def viztracer():
     from viztracer import VizTracer
     from viztracer.patch import install_all_hooks
     tracer = VizTracer(output_file="trace.json", verbose=0, pid_suffix=True, dump_raw=True, tracer_entries=100_000)
-    install_all_hooks(tracer)  # so that it follows the workers
+    install_all_hooks(tracer, [], patch_multiprocess=True)  # so that it follows the workers
     return tracer
 """
 
@@ -113,6 +113,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", nargs="*", help=", ".join(WORK))
     parser.add_argument("--pairs", type=int, default=15)
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--peer-pairs", type=int, default=3)
     arguments = parser.parse_args()
     bodies = {name: f"for batch in {WORK[name][0]}: pass" for name in arguments.work or WORK}
@@ -120,7 +121,7 @@ def main():
         notebook = Notebook(folder)
         try:
             notebook.ok(SETUP)
-            for name, body in bodies.items():
+            for name, body in bodies.items() if arguments.pairs else ():
                 found, plain = ratios(notebook, body, lambda text: f"%%dlrun\n{text}", arguments.pairs)
                 [loader] = notebook.record()["loaders"]
                 counted = loader["cost"]["probe_seconds"] + loader["pace"]["probe_seconds"]
@@ -130,10 +131,10 @@ def main():
                     f"goal {WORK[name][1]:.2f}; the probe counted {counted * 1000:.0f} ms over all processes",
                     flush=True,
                 )
-            for peer, opener in PEERS.items() if arguments.peer_pairs else ():  # last: viztracer's hooks stay
+            for peer in arguments.peers:  # last: viztracer's hooks stay
                 for name, body in bodies.items():
 
-                    def dress(text, opener=opener):
+                    def dress(text, opener=PEERS[peer]):
                         return f"with {opener}:\n{textwrap.indent(text, '    ')}"
 
                     found, _ = ratios(notebook, body, dress, arguments.peer_pairs)

@@ -14,7 +14,7 @@ import time
 
 from tests.kernel import Notebook
 
-WARM_UP_SECONDS = 5
+WARM_UP_SECONDS = 9
 BURST_GAP_SECONDS = 0.1  # messages closer together than this are one update
 
 SETUP = """

@@ -177,9 +177,11 @@ class WorkerMember(Member):
         if not self.frozen or worker.phase == "start":
             worker.phase = "idle" if self.page.phase == "done" else self.page.phase
             worker.last_index = self.page.index
-        if failure and failure.sample and not worker.signal and not worker.stall:
+        # A worker goes on prefetching after an error. Only a death or a real stall there matters more.
+        overtaken = worker.signal or (worker.stall and worker.stall.seconds >= 0.5)
+        if failure and failure.sample and not overtaken:
             worker.last_index = failure.sample.index
-        elif failure and failure.batch and not worker.signal and not worker.stall:
+        elif failure and failure.batch and not overtaken:
             worker.last_index = failure.batch[-1]
         worker.status = self._status()
 

@@ -23,7 +23,7 @@ from dlmagic.record.model import Run, internal_error
 from dlmagic.record.options import Options
 
 TICK = 0.21
-_UPDATE_EVERY = 0.6  # unless there is news
+_UPDATE_EVERY = 0.8  # unless there is news
 _MEASURE_EVERY = 1.0
 _ROUTINE = ("gauges", "fetched", "progress", "stream", "output", "message")
 _SILENT_SECONDS = 1.5

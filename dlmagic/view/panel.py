@@ -24,7 +24,7 @@ WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 _ABOVE_TABS = (verdict.node, findings.node, traces.stalls_node, progress.node)
 _HEADLINE = Allowance(0.9, 0.001)
 _PROGRESS = Allowance(0.5, 0.002)
-_WORKER_TABLE = Allowance(0.9, 0.003)
+_WORKER_TABLE = Allowance(0.8, 0.0025)
 _DETAIL = Allowance(2.3, 0.0005)
 # Drawing the closed tabs takes 0.1 s of a core, which a short and healthy run would lose for nothing.
 _DETAIL_AFTER_SECONDS = 5.0

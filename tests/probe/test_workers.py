@@ -169,3 +169,15 @@ def test_letting_go_of_a_large_batch_is_no_work_of_the_loop(notebook):
             pass
     """)
     assert [(f["code"], f["severity"]) for f in notebook.record()["findings"]] == [("loader-bound", "info")]
+
+
+def test_a_worker_that_prefetches_after_its_error_still_shows_the_sample_that_failed(notebook):
+    notebook.run("""
+        %%dlrun
+        class Rows(Dataset):
+            def __getitem__(self, i):
+                time.sleep(0.01)
+                return 1 // i
+        for batch in DataLoader(Rows(), 100, sampler=range(1000), num_workers=1): pass
+    """)
+    assert workers_of(notebook)[0]["last_index"] == 0
