@@ -41,7 +41,8 @@ def launch(shell: Any, cell: Cell, supervisor: Supervisor) -> None:
     with contextlib.ExitStack() as cleanup:
         scratch = None
         with contextlib.suppress(OSError):  # a full disk is no reason not to run
-            scratch = tempfile.mkdtemp(prefix="dlmagic-")
+            # Workers make sockets in it, whose paths must be short: no longer than multiprocessing's own "pymp-".
+            scratch = tempfile.mkdtemp(prefix="dlmg-")
             cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
 
         def start() -> group.Group:

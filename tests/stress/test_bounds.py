@@ -3,6 +3,7 @@
 import json
 import operator
 import os
+import tempfile
 import time
 
 import pytest
@@ -24,10 +25,15 @@ def record_bytes(notebook):
     return len(json.dumps(notebook.record()))
 
 
-def test_many_runs_leave_nothing(tmp_path, scale):
-    temporary = tmp_path / "tmp"
-    temporary.mkdir()
-    notebook = Notebook(tmp_path, TMPDIR=str(temporary))
+@pytest.fixture
+def temporary():
+    """Not under tmp_path, which can be too long for the path of a socket."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield folder
+
+
+def test_many_runs_leave_nothing(tmp_path, temporary, scale):
+    notebook = Notebook(tmp_path, TMPDIR=temporary)
     cells = [
         "%%dlrun\nlist(DataLoader(range(8), num_workers=2))",
         "%%dlrun --no-raise\nlist(DataLoader([1, 'a'], batch_size=2, num_workers=2))",
