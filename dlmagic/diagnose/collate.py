@@ -196,9 +196,9 @@ def failed(run: Run, loader: Loader) -> Iterator[Finding]:
     incident = incident_of(run, loader)
     if not incident or incident.phase != "collate":
         return
-    collate, fetch = loader.source.collate_fn, loader.source.fetch
+    collate = loader.source.collate_fn
     finding = Finding("collate-mismatch", "error", evidence=incident.evidence(batch=incident.failure.batch))
-    finding.where = incident.where or (fetch.where if fetch and fetch.user else loader.source.created)
+    finding.where = incident.where or loader.source.fetch_line or loader.source.created
     name = collate.name if collate else "default_collate"
     finding.detail = f"{name} raised {words.error(incident.root)}{words.at(incident.where)}."
     if not _explain(finding, loader, incident):
@@ -217,7 +217,7 @@ def silent(run: Run, loader: Loader) -> Iterator[Finding]:
     incident = incident_of(run, loader)
     if not loader.settings.get("auto_collation") or (incident and incident.phase == "collate"):
         return
-    fields, fetch = loader.content.fields, loader.source.fetch
+    fields = loader.content.fields
     uneven = {entry.path for entry in loader.content.batch_fields if len(_groups(entry, _dtype)) > 1}
     for entry in fields:
         roles = {variant.role for variant in entry.variants}
@@ -225,7 +225,7 @@ def silent(run: Run, loader: Loader) -> Iterator[Finding]:
         if len(groups) < 2:
             continue
         finding = Finding("collate-mismatch", "warning", evidence={"field": entry.path})
-        finding.where = fetch.where if fetch and fetch.user else loader.source.created
+        finding.where = loader.source.fetch_line or loader.source.created
         # Python's numbers are promoted without loss, and the user's own collate_fn may even anything out.
         by_torch = not loader.source.collate_fn and all(group.dtype for group in groups)
         if roles <= {"array", "scalar"} and (by_torch or entry.path in uneven):

@@ -35,7 +35,7 @@ def aliased_samples(run: Run, loader: Loader) -> Iterator[Finding]:
             "views share memory with their source.",
             copy,
             {"owner": alias.owner, "field": alias.path},
-            where=fetch.where if fetch and fetch.user else None,
+            where=loader.source.fetch_line,
         )
 
 

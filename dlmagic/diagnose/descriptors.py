@@ -98,8 +98,7 @@ def _explain(process: Process, loader: Loader | None, who: str, error: Error | N
         finding.detail += f", such as {words.file_name(files[-1].target)}" if files and kind == "file" else ""
         finding.detail += f", held by {words.held(loader, *owners.most_common(1)[0][0])}" if owners and loader else ""
         finding.detail += f".{outcome}"
-        fetch = loader.source.fetch if loader else None
-        finding.where = fetch.where if fetch and fetch.user else None
+        finding.where = loader.source.fetch_line if loader else None
         finding.fix = (
             "Close each one after reading (`with open(...)`; for a lazy image or array, copy the data first), or keep "
             f"only a bounded number open. Or raise the limit:{fixes.code(_RAISE_LIMIT)}"

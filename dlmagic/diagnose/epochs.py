@@ -61,9 +61,7 @@ def truncated(run: Run, loader: Loader) -> Iterator[Finding]:
     ended = [epoch for epoch in loader.passes if epoch.end == "exhausted"]
     if not ended or source.resumable:
         return
-    finding = Finding(
-        "truncated-epoch", "warning", where=source.fetch.where if source.fetch and source.fetch.user else source.created
-    )
+    finding = Finding("truncated-epoch", "warning", where=source.fetch_line or source.created)
     first, name = ended[0], loader.dataset.type
     if empty := next((epoch for epoch in ended[1:] if first.batches and not epoch.batches), None):
         culprit = f"{name}.__iter__" if loader.stream else f"The sampler ({settings.get('sampler')})"
@@ -155,10 +153,8 @@ def duplicates(run: Run, loader: Loader) -> Iterator[Finding]:
     )
     if generated and (loader.source.knows_worker or not shares[0].ended):
         return  # the samples are equal because the random numbers are, and that rule names the generator
-    fetch, workers = loader.source.fetch, loader.settings.get("num_workers")
-    finding = Finding(
-        "duplicate-samples", "warning", where=fetch.where if fetch and fetch.user else loader.source.created
-    )
+    workers = loader.settings.get("num_workers")
+    finding = Finding("duplicate-samples", "warning", where=loader.source.fetch_line or loader.source.created)
     finding.evidence = {"workers": sorted({share.worker for pair in pairs for share in pair}), "samples": total}
     if not loader.stream:
         finding.title = f"Workers return the same samples from {name} for different indices."

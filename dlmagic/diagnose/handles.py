@@ -77,8 +77,7 @@ def shared_file_offset(run: Run, loader: Loader) -> Iterator[Finding]:
         )
         owner = f"Descriptor {entry.fd}{guess}"
     files = words.listed(words.file_name(each.target) for each in entries)
-    fetch = loader.source.fetch
-    finding = Finding("shared-file-offset", "warning", where=fetch.where if fetch and fetch.user else None)
+    finding = Finding("shared-file-offset", "warning", where=loader.source.fetch_line)
     finding.title = (
         f"{words.sentence(words.workers(w.id for w in readers))} read {files} through one shared file position."
     )

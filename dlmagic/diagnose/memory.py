@@ -83,9 +83,8 @@ def _leaks(process: Process, loader: Loader) -> float:
 
 def _leak(loader: Loader, who: str, growth: float, work: str) -> Finding:
     cause, fix = blame(loader)
-    fetch = loader.source.fetch
     title = f"{who} grew steadily, by {words.size(growth)} over {work}."
-    where = fetch.where if fetch and fetch.user else None
+    where = loader.source.fetch_line
     return Finding("memory-leak", "warning", title, cause, fix, {"growth": growth}, where=where, loader=loader.id)
 
 

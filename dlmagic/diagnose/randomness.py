@@ -6,9 +6,7 @@ from collections.abc import Iterator
 
 from dlmagic.diagnose import fixes, words
 from dlmagic.record.model import Epoch, Finding, Loader, Run
-from dlmagic.record.state import Draws
-
-_GLOBALS = ("random", "numpy.random", "torch")
+from dlmagic.record.state import GLOBAL_GENERATORS, Draws
 
 
 def _order(epoch: Epoch) -> tuple[object, ...]:
@@ -100,7 +98,7 @@ def _repeats(loader: Loader) -> tuple[dict[str, Draws], dict[str, Draws]]:
 
 def repeated(run: Run, loader: Loader) -> Iterator[Finding]:
     across_workers, across_epochs = _repeats(loader)
-    found = sorted({**across_epochs, **across_workers}.values(), key=lambda draws: draws.path in _GLOBALS)
+    found = sorted({**across_epochs, **across_workers}.values(), key=lambda draws: draws.path in GLOBAL_GENERATORS)
     if not found:
         return
     first, source = found[0], loader.source
@@ -116,12 +114,12 @@ def repeated(run: Run, loader: Loader) -> Iterator[Finding]:
     )
     name = (
         f"The global generator of {first.path}"
-        if first.path in _GLOBALS
+        if first.path in GLOBAL_GENERATORS
         else words.held(loader, first.path, first.holder)
     )
     finding = Finding("repeated-randomness", "warning", f"{name} gives the same random numbers {scope}.")
     finding.evidence = {"subject": f"{loader.dataset.type} {first.path}", "generators": [draws.path for draws in found]}
-    finding.where = source.fetch.where if source.fetch and source.fetch.user else source.created
+    finding.where = source.fetch_line or source.created
     seeds = {share.seed for epoch in loader.passes for share in epoch.shares if not share.worker}
     others = (
         f" The same goes for {words.listed(words.path(loader, draws.path) for draws in found[1:])}."
@@ -138,7 +136,11 @@ def repeated(run: Run, loader: Loader) -> Iterator[Finding]:
             "Remove that seeding: torch seeds random, numpy.random and torch in each worker and epoch. For a "
             "generator of your own, use get_worker_info().seed."
         )
-    elif first.path not in across_workers and len(seeds) == 1 and (first.path in _GLOBALS or first.seeded_in == "init"):
+    elif (
+        first.path not in across_workers
+        and len(seeds) == 1
+        and (first.path in GLOBAL_GENERATORS or first.seeded_in == "init")
+    ):
         finding.detail = (
             "Each epoch starts from the same seed, because manual_seed() is called, or the loader's generator is "
             f"made anew, inside the loop over epochs. {effect}{others}"
@@ -168,7 +170,7 @@ def repeated(run: Run, loader: Loader) -> Iterator[Finding]:
 def _offer_reseeding(finding: Finding, loader: Loader, found: list[Draws], advice: str) -> None:
     body = ["seed = get_worker_info().seed"]
     for n, draws in enumerate(found):
-        target = ("", draws.path) if draws.path in _GLOBALS else fixes.in_worker(draws.path)
+        target = ("", draws.path) if draws.path in GLOBAL_GENERATORS else fixes.in_worker(draws.path)
         if not target:
             finding.fix = (
                 "Draw from the global generators (numpy.random.normal, random.random, torch.rand), which torch "

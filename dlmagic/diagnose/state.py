@@ -5,14 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from dlmagic.diagnose import fixes, trends, words
-from dlmagic.record.faults import Frame
 from dlmagic.record.model import Finding, Loader, Run
 from dlmagic.record.state import Change, Share
-
-
-def _fetch_line(loader: Loader) -> Frame | None:
-    fetch = loader.source.fetch
-    return fetch.where if fetch and fetch.user else None
 
 
 def _shares(loader: Loader) -> list[Share]:
@@ -76,7 +70,7 @@ def lost(run: Run, loader: Loader) -> Iterator[Finding]:
     finding = Finding(
         "lost-state",
         "warning",
-        where=_fetch_line(loader),
+        where=loader.source.fetch_line,
         evidence={"subject": f"{change.holder}.{attribute}", "owner": change.path},
     )
     reached = (
@@ -175,6 +169,6 @@ def mutated(run: Run, loader: Loader) -> Iterator[Finding]:
                     "Copy the row before it is transformed, with .copy() for an array, .clone() for a tensor or "
                     "copy.deepcopy() for a dict, and load the data again.",
                     {"owner": mutation.path, "sample": mutation.sample},
-                    where=_fetch_line(loader),
+                    where=loader.source.fetch_line,
                 )
                 return

@@ -39,11 +39,7 @@ class CostMeter:
         cost.samples += count
         cost.seconds += end - start
         cost.collate_seconds += end - fetched
-        spans = self._spans
-        if spans and start - spans[-1][1] < 0.002:
-            spans[-1][1:] = end, spans[-1][2] + end - start
-        else:
-            spans.append([start, end, end - start])
+        add_span(self._spans, start, end)
         if not count:
             return
         each = (fetched - start) / count
@@ -108,6 +104,13 @@ class CostMeter:
             for (body, line, inside), count in hits.most_common(MAX_HOTSPOTS)
         ]
         return cost, bounded.join_spans([relative_span(span, self._began) for span in spans], 16)
+
+
+def add_span(spans: list[list[float]], start: float, end: float) -> None:
+    if spans and start - spans[-1][1] < 0.002:
+        spans[-1][1:] = end, spans[-1][2] + end - start
+    else:
+        spans.append([start, end, end - start])
 
 
 def relative_span(span: list[float], began: float) -> list[float]:

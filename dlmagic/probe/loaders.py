@@ -10,7 +10,7 @@ from typing import Any
 from dlmagic.probe import holdings, lengths, objects, sources
 from dlmagic.probe.budget import Budget
 from dlmagic.probe.channel import Channel
-from dlmagic.probe.costs import relative_span
+from dlmagic.probe.costs import add_span, relative_span
 from dlmagic.probe.reporter import Reporter
 from dlmagic.probe.retention import Retention
 from dlmagic.probe.walk import Walk
@@ -105,11 +105,7 @@ class LoaderWatch:
             self.pace.startup_seconds += end - start
         else:
             self.pace.wait_seconds += end - start
-        spans = self._starting if starting else self._waits
-        if spans and start - spans[-1][1] < 0.002:
-            spans[-1][1:] = end, spans[-1][2] + end - start
-        else:
-            spans.append([start, end, end - start])
+        add_span(self._starting if starting else self._waits, start, end)
 
     def flush(self) -> None:
         for reporter in self.reporters:

@@ -10,9 +10,8 @@ import numpy as np
 
 from dlmagic.probe import layout
 from dlmagic.record.samples import Origin
-from dlmagic.record.state import Share
+from dlmagic.record.state import SKETCH_SIZE, Share
 
-SKETCH_SIZE = 128
 _WITNESSES = 12
 _MAX_FIELDS = 4
 _FIELD_PRINTS = 32

@@ -8,9 +8,8 @@ from dlmagic.diagnose import fixes, words
 from dlmagic.ranks.job import Job, Peers, first, named
 from dlmagic.ranks.overlap import are_replicas
 from dlmagic.record.model import Finding, Loader
-from dlmagic.record.state import Draws, Share
+from dlmagic.record.state import GLOBAL_GENERATORS, Draws, Share
 
-_GLOBALS = ("random", "numpy.random", "torch")
 _SAMPLES_COMPARED = 4  # the probe reads the generators after each of the first samples
 
 
@@ -20,7 +19,7 @@ def _is_augmentation(loader: Loader, share: Share, draws: Draws) -> bool:
         return False
     size = loader.settings.get("batch_size")
     within_a_batch = type(size) is int and size >= _SAMPLES_COMPARED  # between batches, the model draws too
-    return share.worker is not None or draws.path not in _GLOBALS or within_a_batch
+    return share.worker is not None or draws.path not in GLOBAL_GENERATORS or within_a_batch
 
 
 def same_draws(job: Job, peers: Peers) -> Iterator[Finding]:
@@ -39,11 +38,11 @@ def same_draws(job: Job, peers: Peers) -> Iterator[Finding]:
         return
     ranks = sorted({rank for by_rank in shared for rank in by_rank})
     found = {draws.path: draws for by_rank in shared for draws in by_rank.values()}
-    draws = min(found.values(), key=lambda draws: draws.path in _GLOBALS)
-    is_global, fetch = draws.path in _GLOBALS, loader.source.fetch
+    draws = min(found.values(), key=lambda draws: draws.path in GLOBAL_GENERATORS)
+    is_global = draws.path in GLOBAL_GENERATORS
     name = f"The global generator of {draws.path}" if is_global else words.held(loader, draws.path, draws.holder)
     finding = Finding("repeated-randomness", "warning", f"{name} gives the same random numbers on {named(ranks)}.")
-    finding.where = fetch.where if fetch and fetch.user else loader.source.created
+    finding.where = loader.source.fetch_line or loader.source.created
     finding.evidence = {"ranks": ranks, "generators": list(found)}
     effect = "So the samples of one step all get the same augmentation, and the model sees less variety than you think."
     if draws.seeded_in == "init" and not loader.source.worker_init_fn and loader.settings.get("num_workers"):

@@ -12,8 +12,8 @@ from typing import Any
 from dlmagic.diagnose import fixes, words
 from dlmagic.ranks.job import Job, Peers, epochs, first, named
 from dlmagic.record.model import Epoch, Finding, Loader
+from dlmagic.record.state import SKETCH_SIZE
 
-_SKETCH_SIZE = 128
 _HASHES = 2**40
 _PLAIN_SAMPLERS = ("SequentialSampler", "RandomSampler")
 _COMPARED_PAIRS = 8
@@ -49,7 +49,7 @@ def are_replicas(peers: Peers) -> bool:
 
 def _sketches(passes: dict[int, Epoch]) -> Sketches:
     joined = {rank: sorted({n for share in epoch.shares for n in share.sketch}) for rank, epoch in passes.items()}
-    return {rank: tuple(hashes[:_SKETCH_SIZE]) for rank, hashes in joined.items() if hashes}
+    return {rank: tuple(hashes[:SKETCH_SIZE]) for rank, hashes in joined.items() if hashes}
 
 
 def _among(job: Job, peers: Peers) -> Finding | None:
@@ -66,7 +66,7 @@ def _among(job: Job, peers: Peers) -> Finding | None:
     beyond = [rank for rank, count in shared.items() if count > 2 * padding]
     ranks = beyond if len(beyond) > 1 else [rank for rank, count in shared.items() if count]
     # Every rank's sketch is whole up to here, so these hashes are a fair sample of what was read.
-    horizon = min((sketch[-1] for sketch in sketches.values() if len(sketch) == _SKETCH_SIZE), default=_HASHES)
+    horizon = min((sketch[-1] for sketch in sketches.values() if len(sketch) == SKETCH_SIZE), default=_HASHES)
     fair = [count for number, count in readers.items() if number <= horizon] or [1]
     repeated = 1 - len(fair) / sum(fair)
     if _by_chance(loader, passes[ranks[0]], sketches[ranks[0]]):
@@ -123,7 +123,7 @@ def _by_chance(loader: Loader, epoch: Epoch, sketch: tuple[int, ...]) -> bool:
     start = _start(loader, epoch, whole=True)
     if len(set(start)) < len(start):
         return True
-    distinct = len(sketch) if len(sketch) < _SKETCH_SIZE else _SKETCH_SIZE * _HASHES / max(1, sketch[-1])
+    distinct = len(sketch) if len(sketch) < SKETCH_SIZE else SKETCH_SIZE * _HASHES / max(1, sketch[-1])
     plain = loader.settings.get("sampler") in ("SequentialSampler", "DistributedSampler")
     return not loader.stream and not plain and distinct < 0.72 * sum(share.samples for share in epoch.shares)
 

@@ -105,6 +105,11 @@ class Source:
     knows_worker: bool = False  # some code that it reaches asks which worker it is in
     resumable: bool = False  # the loader or dataset saves its position, so an epoch may be short
 
+    @property
+    def fetch_line(self) -> Frame | None:
+        """Where `fetch` begins, if it is the user's own code."""
+        return self.fetch.where if self.fetch and self.fetch.user else None
+
 
 @dataclass
 class Loader:

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+GLOBAL_GENERATORS = ("random", "numpy.random", "torch")  # their paths in `Draws`
+SKETCH_SIZE = 128
+
 
 @dataclass
 class Descriptor:
