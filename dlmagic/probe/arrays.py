@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import marshal
 import math
 import mmap
 import sys
@@ -13,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from dlmagic.probe import system
 from dlmagic.probe.caching import per_class
 
 _NUMPY_NAMES = {"bfloat16": "uint16"}  # viewed as its bits
@@ -46,8 +48,25 @@ def is_numpy_scalar(value: Any) -> bool:
 
 
 def _without_overrides(tensor: Any) -> Any:
+    """Neither a subclass nor a mode, such as `with torch.device(...)`, may see the probe's questions."""
     torch = sys.modules["torch"]
-    return _PLAIN if type(tensor) is torch.Tensor else torch._C.DisableTorchFunctionSubclass()
+    plain = type(tensor) is torch.Tensor and not torch._C._len_torch_function_stack()
+    return _PLAIN if plain else torch._C.DisableTorchFunction()
+
+
+def _ask(array: Any, name: str) -> Any:
+    """An attribute as numpy or torch defines it, whatever a subclass has put in its place."""
+    if not is_tensor(array):
+        return getattr(np.ndarray, name).__get__(array)
+    with _without_overrides(array):
+        return getattr(sys.modules["torch"].Tensor, name).__get__(array)
+
+
+@per_class
+def _dispatches(cls: type) -> bool:
+    """Wrapper subclasses and fake tensors compute in Python. Their address, if they give one, points at nothing."""
+    tensor = sys.modules["torch"].Tensor
+    return any("__torch_dispatch__" in vars(base) for base in cls.__mro__ if base not in tensor.__mro__)
 
 
 @functools.lru_cache(256)
@@ -60,70 +79,70 @@ def _dtype_name(dtype: Any) -> str:
 def dtype_of(value: Any) -> str:
     """Empty for what is neither an array nor a numpy scalar."""
     family = _family(type(value))
-    if family == "torch":
-        with _without_overrides(value):
-            return _dtype_name(value.dtype)
-    return _dtype_name(value.dtype) if family else ""
+    return _dtype_name(value.dtype if family == "scalar" else _ask(value, "dtype")) if family else ""
 
 
 def shape_of(value: Any) -> list[int]:
-    if not is_tensor(value):
-        return list(value.shape)
-    with _without_overrides(value):
-        return [] if value.is_nested else list(value.shape)
+    """Empty where it has no plain one, as for a nested tensor."""
+    if is_tensor(value) and _ask(value, "is_nested"):
+        return []
+    shape = list(_ask(value, "shape"))
+    return shape if all(type(size) is int for size in shape) else []
 
 
 def requires_grad(value: Any) -> bool:
-    if not is_tensor(value):
-        return False
-    with _without_overrides(value):
-        return bool(value.requires_grad)
+    return is_tensor(value) and bool(_ask(value, "requires_grad"))
 
 
 def nbytes(value: Any) -> int:
-    if not is_tensor(value):
-        return int(value.nbytes)
-    with _without_overrides(value):
-        return int(value.numel() * value.element_size())
+    return int(math.prod(shape_of(value)) * _ask(value, "dtype").itemsize)
 
 
 def held_bytes(value: Any) -> int:
     """A small view keeps the whole of its base alive."""
-    if is_tensor(value):
-        with _without_overrides(value):
-            base = value._base
-    else:
-        base = value.base
+    base = _ask(value, "_base" if is_tensor(value) else "base")
     return nbytes(base if is_array(base) else value)
 
 
 def view(value: Any) -> Any:
-    """A numpy view of an array or of a dense CPU tensor, else None. It is valid while `value` lives.
+    """A numpy view of an array or of a plain, dense CPU tensor, else None. It is valid while `value` lives.
 
     Tensor.numpy() is avoided because it marks the storage as not resizable, and torch's own
     operations because they would start its thread pool.
     """
     family = _family(type(value))
     if family == "numpy":
-        return np.ndarray.view(value, np.ndarray)
-    if family != "torch":
+        return None if _is_unmapped(value) else np.ndarray.view(value, np.ndarray)
+    storage = storage_of(value) if family == "torch" else None
+    if storage is None:
         return None
+    tensor = sys.modules["torch"].Tensor
     with _without_overrides(value):
         try:
-            if not value.is_cpu or value.is_nested:
+            if not tensor.is_cpu.__get__(value) or tensor.is_conj(value) or tensor.is_neg(value):
                 return None
-            address, strides, shape = value.data_ptr(), value.stride(), value.shape
-            name = _dtype_name(value.dtype)
-            dtype = np.dtype(_NUMPY_NAMES.get(name, name))
-            span = (1 + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))) * dtype.itemsize
-            if 0 in shape:
-                return np.empty(shape, dtype)
-            if not address:
-                return None
-        except (RuntimeError, TypeError):  # sparse, quantised, or a subclass with no storage
+            name = _dtype_name(tensor.dtype.__get__(value))
+            dtype, shape, strides = np.dtype(_NUMPY_NAMES.get(name, name)), tensor.size(value), tensor.stride(value)
+            address, start = storage.data_ptr(), tensor.storage_offset(value) * dtype.itemsize
+        except (RuntimeError, TypeError):  # nested, functional, or of a dtype that numpy lacks
             return None
-    memory = _MEMORY.from_address(address)
-    return np.ndarray(shape, dtype, memoryview(memory)[:span], strides=[step * dtype.itemsize for step in strides])
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    end = start + (1 + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))) * dtype.itemsize
+    if not address or end > storage.nbytes():  # sharded training frees a storage under its tensors
+        return None
+    memory = memoryview(_MEMORY.from_address(address))[start:end]
+    return np.ndarray(shape, dtype, memory, strides=[step * dtype.itemsize for step in strides])
+
+
+def _is_unmapped(array: Any) -> bool:
+    """Reading a map that was closed, or whose file has been cut short, kills the process."""
+    mapped = backing_map(array)
+    if mapped is None or mapped.closed:
+        return mapped is not None
+    with system.may_fail:  # an anonymous map has no file
+        return bool(mapped.size() < len(mapped))
+    return False
 
 
 def numbers(value: Any) -> Any:
@@ -139,8 +158,13 @@ def digest(array: Any, limit: int | None = None) -> int:
     if limit and array.size > limit:
         array = array.flat[:: array.size // limit | 1]
     if array.dtype.hasobject:
-        return zlib.crc32(repr([item if type(item) in (str, int, float) else id(item) for item in array.flat]).encode())
+        return digest_scalars([item if type(item) in (str, int, float) else id(item) for item in array.flat])
     return zlib.crc32(array.data if array.flags.c_contiguous and array.dtype.kind in "biufc" else array.tobytes())
+
+
+def digest_scalars(values: Any) -> int:
+    """Of builtin scalars, or a list of them. repr() would refuse an int of more than 4,300 digits."""
+    return zlib.crc32(marshal.dumps(values, 2))  # later versions also record which objects are shared
 
 
 def non_finite(value: Any) -> str:
@@ -158,14 +182,15 @@ def non_finite(value: Any) -> str:
 def backing_map(value: Any) -> Any:
     """The mmap behind a numpy array, if there is one."""
     while _family(type(value)) == "numpy" or type(value) is memoryview:
-        value = value.obj if type(value) is memoryview else value.base
+        value = value.obj if type(value) is memoryview else _ask(value, "base")
     return value if type(value) is mmap.mmap else None
 
 
 def storage_of(tensor: Any) -> Any:
     """None for a sparse or other tensor that has no single storage."""
-    with _without_overrides(tensor), contextlib.suppress(RuntimeError):
-        return tensor.untyped_storage()
+    if not _dispatches(type(tensor)):
+        with _without_overrides(tensor), contextlib.suppress(RuntimeError):
+            return sys.modules["torch"].Tensor.untyped_storage(tensor)
     return None
 
 
@@ -187,11 +212,10 @@ def inside(value: Any) -> list[Any] | None:
 def is_shared(value: Any) -> bool:
     """Whether writes to it may be seen by other processes."""
     if is_tensor(value):
-        with _without_overrides(value):
-            return view(value) is None or bool(storage_of(value).is_shared())
+        return view(value) is None or bool(storage_of(value).is_shared())
     base = value
     while _family(type(base)) == "numpy":
-        base = base.base
+        base = _ask(base, "base")
     return is_shared(base) if is_tensor(base) else base is not None and type(base) not in (bytes, bytearray)
 
 

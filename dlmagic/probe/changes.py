@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import sys
-import zlib
 from collections import Counter, defaultdict, deque
 from types import FunctionType
 from typing import Any
@@ -113,7 +112,7 @@ def _comparable(node: Node) -> tuple[Any, str] | None:
         entries = base.__getitem__(value, slice(None, None, count // 1024 | 1)) if base in (list, tuple) else None
         entries = entries if entries is not None else [part for item in objects.items(value, 512) for part in item]
         plain = [item if type(item) in (int, float, bool, str) else None for item in entries]
-        return (count, zlib.crc32(repr(plain).encode())), objects.brief(value, node.name, depth=1)
+        return (count, arrays.digest_scalars(plain)), objects.brief(value, node.name, depth=1)
     if cls is FunctionType:
         return id(value.__code__), objects.brief(value)
     if generators.is_generator(value) or code.module_of(cls).startswith(("multiprocessing", "ctypes")):

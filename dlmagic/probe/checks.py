@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from dlmagic.probe import changes, content, frames, generators, layout, lengths, origins, postmortem
+from dlmagic.probe import changes, content, frames, generators, layout, origins, postmortem
 from dlmagic.probe.batch import Batch
 from dlmagic.probe.prints import Prints
 from dlmagic.probe.reporter import Reporter, WorkerReporter
@@ -85,7 +85,7 @@ class Checks:
                 self._snapshots.before_fetch(batch.wanted, reporter.budget)
             if not self._stream and batch.indices and reporter.rows.wants(batch.indices):
                 with self._checking():
-                    reporter.rows.before_fetch(self.walk(), fetcher.dataset, batch.indices, lengths.quiet_len)
+                    reporter.rows.before_fetch(self.walk(), fetcher.dataset, batch.indices, reporter.invitation.length)
         if self._close and self._batches < 2 and reporter.sharing:
             reporter.sharing.start_witness()
 

@@ -49,6 +49,12 @@ def lookup(cls: type, name: str) -> Any:
     return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
 
 
+def inherits(cls: type, method: str, module: str, name: str) -> bool:
+    """Whether the class has that method as a library's class defines it, and not an override."""
+    base = getattr(sys.modules.get(module), name, None)
+    return base is not None and lookup(cls, method) is vars(base).get(method)
+
+
 def functions_of(attribute: Any) -> list[FunctionType]:
     """The Python functions behind a class attribute."""
     kind = type(attribute)
@@ -78,7 +84,7 @@ def names(code: CodeType) -> frozenset[str]:
 def global_names(code: CodeType) -> tuple[str, ...]:
     """The globals alone: `self.x` must not be taken for a notebook's `x`."""
     uses = ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL")
-    return tuple(dict.fromkeys(i.argval for part in nested(code) for i in _instructions(part) if i.opname in uses))
+    return tuple(dict.fromkeys(i.argval for part in nested(code) for i in instructions(part) if i.opname in uses))
 
 
 @functools.lru_cache(1024)
@@ -87,7 +93,7 @@ def incremented(code: CodeType) -> frozenset[str]:
     found = set()
     for part in nested(code):
         adding = 0
-        for step in _instructions(part):
+        for step in instructions(part):
             if step.opname in ("INPLACE_ADD", "BINARY_ADD") or (step.opname == "BINARY_OP" and "+" in step.argrepr):
                 adding = 4  # `a.b[k] = a.b[k] + 1` loads its target between the sum and the store
             elif adding and step.opname.startswith("STORE_"):
@@ -98,26 +104,11 @@ def incremented(code: CodeType) -> frozenset[str]:
     return frozenset(found)
 
 
-@functools.lru_cache(1024)
-def only_reads(code: CodeType) -> bool:
-    """Whether the code stores nothing outside its locals, and has no `while`, `with`, import or `yield`."""
-    loops = {step.offset for step in _instructions(code) if step.opname in ("FOR_ITER", "EXTENDED_ARG")}
-    acts = ("STORE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR", "STORE_SLICE", "DELETE_", "IMPORT_", "LOAD_SPECIAL")
-    return not any(
-        step.opname.startswith(acts)
-        or "WITH" in step.opname
-        or ("JUMP" in step.opname and step.argval <= step.offset and step.argval not in loops)
-        or (step.opname == "STORE_DEREF" and step.argval in code.co_freevars)
-        or (step.opname == "YIELD_VALUE" and code.co_name != "<genexpr>")
-        for step in _instructions(code)
-    )
-
-
 def derived_from_arguments(code: CodeType) -> set[str]:
     """The arguments, and locals computed from them with no call or subscript, like `end = index + self.window`."""
     known = set(code.co_varnames[: code.co_argcount]) - {"self"}
     uses_known, plain = False, True
-    for step in _instructions(code):
+    for step in instructions(code):
         targets = step.argval if type(step.argval) is tuple else (step.argval,)
         if step.opname.startswith(("STORE_FAST", "STORE_DEREF")):
             known.update(targets[:1] if uses_known and plain else ())
@@ -130,10 +121,10 @@ def derived_from_arguments(code: CodeType) -> set[str]:
 
 
 def is_in_loop(code: CodeType, offset: int) -> bool:
-    jumps = (step for step in _instructions(code) if step.opcode in dis.hasjrel or step.opcode in dis.hasjabs)
+    jumps = (step for step in instructions(code) if step.opcode in dis.hasjrel or step.opcode in dis.hasjabs)
     return any(step.argval <= offset <= step.offset for step in jumps)
 
 
 @functools.lru_cache(256)
-def _instructions(code: CodeType) -> list[dis.Instruction]:
+def instructions(code: CodeType) -> list[dis.Instruction]:
     return list(dis.get_instructions(code))

@@ -12,6 +12,7 @@ from typing import Any
 from dlmagic.probe import code, frames, system
 from dlmagic.probe.content import Locate
 from dlmagic.record import bounded
+from dlmagic.record.events import Invitation
 from dlmagic.record.timing import INDEX_BANDS, MAX_HOTSPOTS, MAX_SLOWEST, Cost, Hotspot, SlowSample
 
 _SLOW_SECONDS = 0.04
@@ -20,9 +21,8 @@ _CHEAP_SECONDS = 5e-5
 
 
 class CostMeter:
-    def __init__(self, began: float, length: int | None) -> None:
-        self._began = began
-        self._length = length
+    def __init__(self, invitation: Invitation) -> None:
+        self._invitation = invitation
         self._unsent = Cost()
         self._spans: list[list[float]] = []
         self._hits: Counter[tuple[CodeType, int, str]] = Counter()
@@ -49,9 +49,10 @@ class CostMeter:
         if len(cost.per_sample) < 8:
             cost.per_sample.append(round(each, 7))
         worth_placing = self._batches > 1 and (each > _CHEAP_SECONDS or self._batches % 8 == 2)
-        if worth_placing and self._length and len(marks) > count and type(indices[0]) is int:
-            for n in range(0, count, count // 2 or 1):
-                band = min(max(indices[n] * INDEX_BANDS // self._length, 0), INDEX_BANDS - 1)
+        length = self._invitation.length
+        if worth_placing and length and len(marks) > count:
+            for n in (n for n in range(0, count, count // 2 or 1) if type(indices[n]) is int):
+                band = min(max(indices[n] * INDEX_BANDS // length, 0), INDEX_BANDS - 1)
                 cost.band_seconds[band] += marks[n + 1] - marks[n]
                 cost.band_samples[band] += 1
 
@@ -103,7 +104,7 @@ class CostMeter:
             Hotspot(frames.place_of(body, line), inside, count)
             for (body, line, inside), count in hits.most_common(MAX_HOTSPOTS)
         ]
-        return cost, bounded.join_spans([relative_span(span, self._began) for span in spans], 16)
+        return cost, bounded.join_spans([relative_span(span, self._invitation.began) for span in spans], 16)
 
 
 def add_span(spans: list[list[float]], start: float, end: float) -> None:

@@ -46,7 +46,7 @@ def remember_jupyter_descriptors() -> None:
         with contextlib.suppress(OSError, AttributeError, TypeError):
             server_logs.add(os.fstat(stream._original_stdstream_copy).st_ino)  # type: ignore[union-attr]
     for fd in system.open_descriptors() if "ipykernel" in sys.modules else ():
-        with contextlib.suppress(OSError):
+        with system.may_fail:
             status = os.fstat(fd)
             if not stat.S_ISREG(status.st_mode) or status.st_ino in server_logs:
                 jupyter_descriptors.add((fd, status.st_ino))
@@ -56,7 +56,7 @@ def remember_torch_pipes(walk: Walk) -> None:
     """In a new worker: the pipes that it came with, and that nothing of the user's holds, are torch's queues."""
     held = holders(walk)
     for fd in system.open_descriptors():
-        with contextlib.suppress(OSError):
+        with system.may_fail:
             status = os.fstat(fd)
             if stat.S_ISFIFO(status.st_mode) and fd not in held:
                 _torch_pipes.add((fd, status.st_ino))
@@ -88,10 +88,16 @@ def holders(walk: Walk) -> dict[int, Node]:
 
 
 def position(fd: int) -> int | None:
-    try:
+    with system.may_fail:
         return os.lseek(fd, 0, os.SEEK_CUR)
-    except OSError:
-        return None
+    return None
+
+
+def status_of(fd: int) -> os.stat_result | None:
+    """None if it has been closed."""
+    with system.may_fail:
+        return os.fstat(fd)
+    return None
 
 
 def survey(walk: Walk | None) -> tuple[list[Descriptor], dict[str, int]]:
@@ -100,9 +106,7 @@ def survey(walk: Walk | None) -> tuple[list[Descriptor], dict[str, int]]:
     counts: Counter[str] = Counter()
     listed = []
     for fd in system.open_descriptors():
-        try:
-            status = os.fstat(fd)
-        except OSError:
+        if not (status := status_of(fd)):
             continue
         node = nodes.get(fd)
         kind, target = _classify(fd, status, node)
@@ -130,12 +134,12 @@ def _classify(fd: int, status: os.stat_result, node: Node | None) -> tuple[str, 
 
 def _target(fd: int, node: Node | None) -> str:
     if node and _socket.socket in type(node.value).__mro__:
-        with contextlib.suppress(OSError):
+        with system.may_fail:
             peer = _socket.socket.getpeername(node.value)
             if peer:
                 return f"{peer[0]}:{peer[1]}" if isinstance(peer, tuple) else os.fsdecode(peer)
     if system.HAS_PROC:
-        with contextlib.suppress(OSError):
+        with system.may_fail:
             return os.readlink(f"/proc/self/fd/{fd}")
     name = objects.attributes(node.value).get("name") if node else None
     return os.path.abspath(name) if isinstance(name, str | os.PathLike) else ""
@@ -164,7 +168,7 @@ def _access(fd: int, node: Node | None) -> tuple[bool, bool]:
         return True, False
     import fcntl
 
-    with contextlib.suppress(OSError):
+    with system.may_fail:
         mode = fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE
         return mode != os.O_WRONLY, mode != os.O_RDONLY
     return False, False

@@ -119,7 +119,7 @@ class FetchWatch:
         for index in indices:
             try:
                 slots[slot] = index
-            except (TypeError, ValueError):
+            except (TypeError, ValueError, OverflowError):
                 self._note_index(index)
             keep(dataset[index])
             mark(clock())

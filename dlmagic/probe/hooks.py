@@ -11,8 +11,10 @@ from typing import Any
 
 from dlmagic.probe import (
     fetch_hooks,
+    lengths,
     loop_hooks,
     probes,
+    torch_tools,
     unfamiliar,
     worker_start,
 )
@@ -44,6 +46,11 @@ def detach(probe: LoopProbe) -> None:
 
 
 def _install() -> None:
+    _hook_loaders()
+    torch_tools.install(_patches)
+
+
+def _hook_loaders() -> None:
     if surprise := unfamiliar.surprise():
         title = f"This torch's loader is not built as dlmagic expects ({surprise}), so only its processes were watched."
         for probe in probes.open_probes:
@@ -54,6 +61,7 @@ def _install() -> None:
 
     base = dataloader._BaseDataLoaderIter
     fetch_hooks.install(_patches)
+    lengths.overhear(_patches)
     _patches.wrap(base, "__init__", loop_hooks.iterator_init)
     _patches.wrap(base, "_reset", loop_hooks.iterator_reset)
     _patches.wrap(base, "__next__", loop_hooks.iterator_next)

@@ -122,6 +122,8 @@ class IteratorWatch:
         loader, epoch = self.loader, self.epoch
         epoch.batches += 1
         loader.batches += 1
+        if epoch.batches == 1:
+            loader.learn_lengths(iterator)
         if loader.batches % loader.retention.stride == 0:
             with loader.budget:
                 loader.retention.track(loader.batches, batch)
@@ -149,6 +151,7 @@ class IteratorWatch:
 
     def _on_error(self, iterator: Any, error: BaseException) -> None:
         self.loader.left_at = 0.0
+        self.loader.learn_lengths(iterator)
         self._compare_positions()
         tag = _tag_of(error)
         if tag:

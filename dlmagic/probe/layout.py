@@ -83,11 +83,11 @@ def digest(value: Any) -> int | None:
         return None if array is None else arrays.digest(array)
     if kind == "scalar":
         value = value.item() if arrays.is_numpy_scalar(value) else value
-        return zlib.crc32(repr(value).encode()) if type(value) in objects.SCALARS else None
+        return arrays.digest_scalars(value) if type(value) in objects.SCALARS else None
     if kind == "sequence" and objects.size(value) > _POSITIONAL:
         entries = [item for _, item in objects.items(value, 4096)]
         if objects.SCALARS.issuperset(map(type, entries)):
-            return zlib.crc32(repr(entries).encode())
+            return arrays.digest_scalars(entries)
         return combine([digest_whole(item) for item in entries[:32]])
     if kind == "opaque":
         if PurePath in type(value).__mro__:

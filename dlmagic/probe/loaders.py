@@ -39,6 +39,7 @@ class LoaderWatch:
         self.left_at = self.waited_when_left = 0.0  # when the loop was last given a batch
         self.latest = Epoch()
         self.unsent = False
+        self._lengths: tuple[int | None, int | None] = None, None
         self._sampler: weakref.ref[Any] | None = None
         self._reporters: dict[int | None, Reporter] = {}
         self._starting: list[list[float]] = []
@@ -47,12 +48,7 @@ class LoaderWatch:
     def introduce(self, iterator: Any, loader: Any, site: sources.Site | None, settings: dict[str, Any]) -> Walk:
         dataset, stack, walk = iterator._dataset, sources.user_stack(), walk_loader(iterator)
         source = sources.describe(iterator, loader, site, stack, walk, self.stream)
-        length = lengths.quiet_len(dataset)
-        if length is None and type(iterator._IterableDataset_len_called) is int:
-            length = iterator._IterableDataset_len_called
-        size = settings["batch_size"] or 1
-        in_stream = None if length is None else (length if settings["drop_last"] else length + size - 1) // size
-        self.invitation.length, self.invitation.cell_names = length, sources.cell_names(stack)
+        self.invitation.cell_names = sources.cell_names(stack)
         self.channel.send(
             "loader",
             id=self.id,
@@ -61,8 +57,6 @@ class LoaderWatch:
             dataset=Identity(type(dataset).__name__, hex(id(dataset))),
             settings=settings,
             stream=self.stream,
-            length=length,
-            epoch_length=in_stream if self.stream else lengths.quiet_len(iterator._index_sampler),
             source=source,
         )
         if settings["start_method"] not in (None, "fork"):
@@ -71,8 +65,25 @@ class LoaderWatch:
             self.channel.send("holdings", loader=self.id, holdings=holdings.notebook_definitions(pickled))
         return walk
 
+    def learn_lengths(self, iterator: Any) -> None:
+        """Call it again once the sampler has run, since that is when torch asks."""
+        length, sampler = lengths.known_length(iterator._dataset), iterator._index_sampler
+        if not self.stream:
+            batches = lengths.epoch_length(sampler)
+        else:
+            told = iterator._IterableDataset_len_called
+            length = told if length is None and type(told) is int else length
+            size = objects.attributes(sampler).get("batch_size", 1)
+            batches = lengths.in_batches(length, size, iterator._drop_last)
+        if (length, batches) != self._lengths:
+            self._lengths, self.invitation.length = (length, batches), length
+            self.channel.send("loader", id=self.id, length=length, epoch_length=batches)
+            for reporter in self.reporters:
+                reporter.invitation.length = length
+
     def begin_epoch(self, iterator: Any, fresh_workers: bool) -> Epoch:
         self.flush()
+        self.learn_lengths(iterator)
         self.epochs += 1
         self.crews += fresh_workers
         self.pace.starts += fresh_workers

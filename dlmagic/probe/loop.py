@@ -101,6 +101,7 @@ class LoopProbe:
             self.waited += seconds
             del self._waits[threading.get_ident()]
             self._publish_wait()
+            objects.release_snapshots()
 
     def _publish_wait(self) -> None:
         slots, waits = self.channel.page.slots, list(self._waits.values())
@@ -172,6 +173,7 @@ class LoopProbe:
     def close(self, error: BaseException | None) -> None:
         self.open = False
         self._pulse.join()
+        objects.release_snapshots()
         self.overrides.restore()
         with self.shield:
             for watch in self._watches():

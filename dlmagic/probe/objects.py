@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import itertools
 import sys
+import threading
 from collections import deque
+from collections.abc import Iterator
 from pathlib import PurePath
-from types import FrameType, GetSetDescriptorType, MemberDescriptorType
+from types import CodeType, FrameType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
 from dlmagic.probe import arrays, code
@@ -16,6 +19,9 @@ from dlmagic.record import secrets
 
 SCALARS = frozenset({bool, int, float, complex, str, bytes, type(None)})
 _CONTAINERS = (dict, list, tuple, deque, set, frozenset)
+_reading = threading.local()
+_Snapshot = tuple[CodeType, dict[str, Any]]
+_left_behind: dict[int, dict[int, _Snapshot]] = {}  # by thread, then by id
 
 
 def is_a(value: Any, module: str, name: str) -> bool:
@@ -69,12 +75,47 @@ def size(value: Any) -> int:
 
 
 def frame_locals(frame: FrameType) -> dict[str, Any]:
-    """A copy of a frame's locals that leaves no snapshot behind to keep them alive."""
-    snapshot = frame.f_locals
-    copy = dict(snapshot)
-    if frame.f_code.co_flags & inspect.CO_OPTIMIZED and type(snapshot) is dict and sys.getrefcount(snapshot) <= 3:
-        snapshot.clear()
+    """A copy of a frame's locals.
+
+    Before Python 3.13, reading them leaves a snapshot in the frame, which would keep them alive. Python also writes
+    that snapshot back after each call of a debugger or profiler, so only the frame's own thread may empty it.
+    """
+    if sys.version_info >= (3, 13) or not frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+        return dict(frame.f_locals)
+    owner = getattr(_reading, "owner", None)
+    if owner and frame.f_trace:  # reading would undo what was typed at the debugger's prompt
+        return {}
+    snapshot = frame.f_code, frame.f_locals
+    copy = dict(snapshot[1])
+    if owner:
+        _left_behind.setdefault(owner, {})[id(snapshot[1])] = snapshot
+    else:
+        _empty(snapshot)
     return copy
+
+
+@contextlib.contextmanager
+def frames_of(thread: int) -> Iterator[None]:
+    """For reading the frames of another thread, which must then call `release_snapshots`."""
+    _reading.owner = thread
+    try:
+        yield
+    finally:
+        _reading.owner = None
+
+
+def release_snapshots() -> None:
+    if _left_behind:
+        for snapshot in _left_behind.pop(threading.get_ident(), {}).values():
+            _empty(snapshot)
+
+
+def _empty(snapshot: _Snapshot) -> None:
+    # Held by the frame, the tuple and this call. Any more is a debugger, or the user's locals().
+    if sys.getrefcount(snapshot[1]) <= 3 and not sys.gettrace():
+        body, values = snapshot
+        for name in (*body.co_varnames, *body.co_cellvars, *body.co_freevars):
+            values.pop(name, None)
 
 
 def brief(value: Any, name: str = "", depth: int = 2) -> str:
@@ -85,7 +126,9 @@ def brief(value: Any, name: str = "", depth: int = 2) -> str:
     if cls in (str, bytes):
         text = secrets.mask(repr(value[:400]))
         return text if len(text) <= 160 else f"{text[:160]}... ({len(value):,} long)"
-    if cls in SCALARS or cls is range:
+    if cls is range:
+        return repr(value) if max(map(abs, (value.start, value.stop, value.step))) < 2**256 else "<a huge range>"
+    if cls in SCALARS:
         return "<a huge int>" if cls is int and value.bit_length() > 256 else repr(value)
     if arrays.is_array(value):
         return arrays.summary(value)

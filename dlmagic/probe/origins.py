@@ -18,7 +18,7 @@ def plain_index(index: Any) -> int | str:
     if arrays.is_numpy_scalar(index) or arrays.is_array(index):
         array = arrays.view(index) if arrays.is_array(index) else index
         if array is not None and array.ndim == 0 and array.dtype.kind in "iu":
-            return int(array)
+            return plain_index(int(array))
     return objects.brief(index)
 
 

@@ -8,7 +8,7 @@ import importlib.util
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 # The warnings module skips frames whose file name has these two words, so torch's warnings keep their place.
@@ -20,6 +20,26 @@ def family(cls: type) -> list[Any]:
     """A class and all its subclasses."""
     children: list[type] = type.__subclasses__(cls)
     return [cls, *(descendant for child in children for descendant in family(child))]
+
+
+def _wrapper(hook: Callable[..., Any], original: Any) -> Callable[..., Any]:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        return hook(original, *args, **kwargs)
+
+    return wrapper
+
+
+def _move_to_hook_file(function: Any) -> None:
+    def moved(body: CodeType) -> CodeType:
+        constants = tuple(moved(item) if type(item) is CodeType else item for item in body.co_consts)
+        return body.replace(co_filename=HOOK_FILE, co_consts=constants)
+
+    if function.__code__.co_filename != HOOK_FILE:
+        function.__code__ = moved(function.__code__)
+
+
+_move_to_hook_file(_wrapper)
 
 
 class Patches:
@@ -43,14 +63,9 @@ class Patches:
     def wrap(self, owner: Any, name: str, hook: Callable[..., Any]) -> None:
         """Calls of `owner.name(...)` become `hook(original, ...)`."""
         original = getattr(owner, name)
-
-        @functools.wraps(original)
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            __tracebackhide__ = True
-            return hook(original, *args, **kwargs)
-
-        for function in (wrapper, getattr(hook, "__func__", hook)):
-            function.__code__ = function.__code__.replace(co_filename=HOOK_FILE)
+        wrapper = functools.wraps(original)(_wrapper(hook, original))
+        wrapper._torchdynamo_disable = True  # type: ignore[attr-defined]  # torch.compile must call it, not inline it
+        _move_to_hook_file(getattr(hook, "__func__", hook))
         self.set(owner, name, staticmethod(wrapper) if isinstance(vars(owner).get(name), staticmethod) else wrapper)
 
     def on_undo(self, action: Callable[[], None]) -> None:

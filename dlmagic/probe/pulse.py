@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from dlmagic.probe import frames, holdings, postmortem, sampling, system
+from dlmagic.probe import frames, holdings, objects, postmortem, sampling, system
 from dlmagic.probe.channel import Channel
 from dlmagic.probe.reporter import Reporter
 from dlmagic.probe.shield import Shield
@@ -101,7 +101,8 @@ class StallWatch:
         seconds = now - self._since
         self._requests, self._reported = requests, True
         self._next_report = now + max(STALL_SECONDS / 2, min(seconds / 4, 5))
-        stall = _describe(thread, reporter)
+        with objects.frames_of(thread):
+            stall = _describe(thread, reporter)
         stall.seconds, stall.phase = round(seconds, 2), channel.page.phase
         stall.busy = time.process_time() - time.thread_time() - self._cpu > 0.1 * seconds
         if reporter and (checks := reporter.checks) and stall.phase == "fetch" and channel.page.index is not None:

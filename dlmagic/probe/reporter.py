@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from dlmagic.probe import descriptors, holdings, postmortem, system
+from dlmagic.probe import descriptors, holdings, objects, postmortem, system
 from dlmagic.probe.budget import FREE_SECONDS, Budget
 from dlmagic.probe.channel import Channel
 from dlmagic.probe.content import ContentChecks
@@ -51,7 +51,7 @@ class Reporter:
         self.lock = threading.RLock()  # between the fetching thread and the pulse
         self.budget = Budget(free)
         self.content = ContentChecks()
-        self.costs = CostMeter(invitation.began, invitation.length)
+        self.costs = CostMeter(invitation)
         self.rows = RowWatch()
         self.sharing: Sharing | None = None
         self.inherited_generators: dict[str, str] = {}
@@ -164,6 +164,7 @@ class WorkerReporter(Reporter):
         self._moved = bool(self.sharing and self.sharing.after_fetch())
 
     def after_fetch(self, now: float, urgent: bool) -> None:
+        objects.release_snapshots()
         if self._gauges.are_due(self.fetches, now):
             self._gauge()
         if self._moved and not urgent and (checks := self.checks):

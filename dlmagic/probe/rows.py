@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dlmagic.probe import arrays, layout, objects, origins
+from dlmagic.probe import arrays, layout, lengths, objects, origins
 from dlmagic.probe.walk import Node, Walk
 from dlmagic.record.state import Change, Mutation
 
@@ -68,11 +68,12 @@ class RowWatch:
         self._finished = False
 
     def wants(self, indices: Sequence[Any]) -> bool:
-        if self._finished or type(indices[0]) is not int:
+        if self._finished or set(map(type, indices)) != {int}:  # hashing any other index may run the user's code
             return False
         return not self.indices or not self.indices.isdisjoint(indices)
 
-    def before_fetch(self, walk: Walk, dataset: Any, indices: Sequence[Any], lengths: Any) -> None:
+    def before_fetch(self, walk: Walk, dataset: Any, indices: Sequence[Any], offered: int | None) -> None:
+        """`offered` is the dataset's length as the loop's process knew it."""
         self.indices = self.indices or set(indices[:_WATCHED_SAMPLES])
         tables: dict[int, list[Node]] = {}
         self._pending = []
@@ -81,7 +82,7 @@ class RowWatch:
             if type(inner) is not int:
                 continue
             if id(leaf) not in tables:
-                length = lengths(leaf)
+                length = lengths.known_length(leaf) or (offered if leaf is dataset else None)
                 tables[id(leaf)] = _tables(walk, leaf, length) if length else []
             for node in tables[id(leaf)]:
                 if row := _read(node.value, inner):

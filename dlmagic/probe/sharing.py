@@ -115,10 +115,7 @@ class Sharing:
 
     def _still_shared(self, fd: int, known: _Inherited) -> bool:
         """A worker that closes a file and opens it again gets the same number and inode."""
-        try:
-            if os.fstat(fd).st_ino != known.inode:
-                return False
-        except OSError:
+        if not (status := descriptors.status_of(fd)) or status.st_ino != known.inode:
             return False
         same = system.same_open_file(self._parent, fd)
         known.private |= same is False

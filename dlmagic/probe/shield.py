@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import signal
 import traceback
-from types import TracebackType
+from types import FrameType, TracebackType
 
+from dlmagic.probe import code, objects
 from dlmagic.probe.channel import Channel
-from dlmagic.record.model import internal_error
+from dlmagic.record.model import Finding, internal_error
 
-_STARVED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC)
+_LACKING = {errno.EMFILE: "descriptors", errno.ENFILE: "descriptors", errno.ENOMEM: "memory", errno.ENOSPC: "space"}
 
 
 class Shield:
@@ -24,17 +26,40 @@ class Shield:
         pass
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> bool:
-        if not isinstance(error, Exception) or _from_signal_handler(trace):
+        if not isinstance(error, Exception):
             return False
-        starved = isinstance(error, MemoryError | RecursionError) or getattr(error, "errno", None) in _STARVED
-        if not starved and self._reported < 3:
-            self._reported += 1
-            self.channel.send("note", note=internal_error("A check", error))
+        with contextlib.suppress(MemoryError, RecursionError):  # there may be no room even for this
+            if _from_signal_handler(trace):
+                return False
+            if self._reported < 3:
+                self.channel.send("note", note=_note(error))
+                self._reported += 1
         return True
 
 
+def _note(error: Exception) -> Finding:
+    if isinstance(error, MemoryError | RecursionError):
+        lacking = "memory" if isinstance(error, MemoryError) else "stack depth"
+    elif isinstance(error, OSError) and error.errno in _LACKING:
+        lacking = _LACKING[error.errno]
+    else:
+        return internal_error("A check", error)
+    return Finding("check-skipped", "info", f"A check ran out of {lacking}, so this report may be incomplete.")
+
+
 def _from_signal_handler(trace: TracebackType | None) -> bool:
-    """torch raises "worker is killed" from its SIGCHLD handler, in whatever code happens to be running."""
+    """A handler raises in whatever code happens to be running: the user's alarm, or torch's "worker is killed"."""
     handlers = (signal.getsignal(number) for number in signal.valid_signals() if number < signal.NSIG)
     codes = {getattr(handler, "__code__", None) for handler in handlers}
-    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(trace))
+    stack = [frame for frame, _ in traceback.walk_tb(trace)]
+    return any(
+        frame.f_code in codes or _is_given(frame, interrupted)
+        for interrupted, frame in zip(stack, stack[1:], strict=False)
+    )
+
+
+def _is_given(frame: FrameType, interrupted: FrameType) -> bool:
+    """However a handler is wrapped or installed, it is called with the frame that it interrupts."""
+    values = objects.frame_locals(frame).values()
+    arguments = (item for value in values for item in (value if type(value) is tuple else [value]))
+    return not code.is_own_file(frame.f_code.co_filename) and any(value is interrupted for value in arguments)

@@ -20,18 +20,28 @@ _KCMP = {"x86_64": 312, "aarch64": 272}.get(platform.machine())
 _NANOSECOND = 1e-9
 
 
+class _FailedCalls:
+    """Suppresses the errors of system calls, and not a TimeoutError that the user's signal handler raises meanwhile."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: object) -> bool:
+        return isinstance(error, OSError) and error.errno is not None
+
+
+may_fail = _FailedCalls()
+
+
 def read(path: str) -> str:
     """Empty where the file is absent, or no descriptor is left to read it with."""
-    try:
+    with may_fail:
         fd = os.open(path, os.O_RDONLY)
-    except OSError:
-        return ""
-    try:
-        return b"".join(iter(lambda: os.read(fd, 1 << 16), b"")).decode(errors="replace")
-    except OSError:
-        return ""
-    finally:
-        os.close(fd)
+        try:
+            return b"".join(iter(lambda: os.read(fd, 1 << 16), b"")).decode(errors="replace")
+        finally:
+            os.close(fd)
+    return ""
 
 
 def descriptor_limit() -> int | None:
@@ -50,6 +60,8 @@ def open_descriptors() -> list[int]:
     try:
         return sorted(map(int, os.listdir("/proc/self/fd" if HAS_PROC else "/dev/fd")))
     except OSError as error:
+        if error.errno is None:
+            raise
         return list(range(descriptor_limit() or 0 if error.errno == errno.EMFILE else 256))
 
 
@@ -73,7 +85,7 @@ _libc = ctypes.CDLL(None) if HAS_PROC else ctypes.pythonapi
 
 def anonymous_memory() -> int | None:
     if not HAS_PROC:
-        with contextlib.suppress(psutil.Error, OSError):
+        with contextlib.suppress(psutil.Error), may_fail:
             return int(psutil.Process().memory_info().rss)
         return None
     pages = read("/proc/self/statm").split()
@@ -102,7 +114,7 @@ def _scheduler_seconds(task: int) -> tuple[float, float]:
 
 def native_threads() -> list[int]:
     """Threads that Python does not know of: those of OpenMP, BLAS and the like."""
-    with contextlib.suppress(OSError):
+    with may_fail:
         tasks = map(int, os.listdir("/proc/self/task")) if HAS_PROC else ()
         return sorted(set(tasks) - {thread.native_id for thread in threading.enumerate()})
     return []

@@ -185,7 +185,7 @@ def _of_container(node: Node) -> Iterator[Node]:
     for key, item in entries:
         if type(item) in objects.SCALARS and (base is not dict and count > 8 or count > _SMALL):
             continue
-        if base in (set, frozenset) or type(key) not in (int, str):
+        if base in (set, frozenset) or type(key) not in (int, str) or (type(key) is int and abs(key) > 2**64):
             yield _child(node, item, f"<{type(item).__name__}>")
         else:
             yield _child(node, item, f"[{key!r}]" if len(str(key)) < 80 else f"<{str(key)[:20]}>")

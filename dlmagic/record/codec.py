@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 _Decoder = Callable[[Any], Any]
 _LARGEST = 2**64
+# A number from the user's data. Unlike dlmagic's own counts and times, it may be any finite float.
+DataValue = typing.NewType("DataValue", float)
 
 
 class RecordError(ValueError):
@@ -102,6 +104,8 @@ def _decoder(hint: Any) -> _Decoder:
     if origin is dict:
         item = _decoder(args[1])
         return lambda data: {key: item(entry) for key, entry in _expect(data, dict, "an object").items()}
+    if hint is DataValue:
+        return lambda data: data if type(data) is float and math.isfinite(data) else _number(data, float)
     if hint in (int, float):
         return lambda data: _number(data, hint)
     if hint in (str, bool):

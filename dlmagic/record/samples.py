@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from dlmagic.record.codec import DataValue
+
 MAX_FIELDS = 48
 MAX_VARIANTS = 8
 MAX_EXAMPLES = 4
@@ -41,8 +43,8 @@ class Field:
     path: str = ""  # such as ['meta']['origin'] or [1]; empty for the whole
     variants: list[Variant] = field(default_factory=list)
     ragged: bool = False  # shapes vary; running counts then keep the first shape only
-    low: float | None = None
-    high: float | None = None
+    low: DataValue | None = None
+    high: DataValue | None = None
     thumbnails: list[str] = field(default_factory=list)  # base64 of small PNG images
 
     def merge(self, other: Field) -> None:

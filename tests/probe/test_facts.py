@@ -6,18 +6,15 @@ import functools
 import gzip
 import random
 import threading
-import time
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.utils.data import ConcatDataset, Subset, TensorDataset
+from torch.utils.data import ConcatDataset, Subset
 
 from dlmagic.probe import arrays, descriptors, generators, origins, pickling
-from dlmagic.probe.lengths import quiet_len
 from dlmagic.probe.walk import Walk
 
 HIDDEN = None
@@ -62,35 +59,6 @@ def test_a_handle_is_found_wherever_it_hides(tmp_path, hide, path):
     with open(tmp_path / "data", "rb") as file:
         listed, _ = descriptors.survey(Walk({"dataset": hide(file)}))
         assert [entry.owner for entry in listed if entry.fd == file.fileno()] == [path]
-
-
-def sized(length):
-    return type("Sized", (), {"__len__": length, "rows": [1, 2, 3], "calls": 0})()
-
-
-def counts_calls(self):
-    self.calls += 1
-    return 3
-
-
-@pytest.mark.parametrize(
-    ("value", "length"),
-    [
-        (sized(lambda self: len(self.rows) * 2), 6),
-        (sized(lambda self: sum(row for row in self.rows)), 6),
-        (ConcatDataset([Subset(TensorDataset(torch.zeros(9)), range(4)), range(2)]), 6),
-        (pd.DataFrame({"a": range(6)}), 6),
-        (sized(counts_calls), None),
-        (sized(lambda self: self.rows.append(0) or 1), None),
-        (sized(lambda self: time.sleep(600)), None),
-        (sized(lambda self: threading.Event().wait()), None),
-        (sized(lambda self: 1 // 0), None),
-        (iter([]), None),
-    ],
-)
-def test_a_length_is_asked_only_where_that_has_no_effect(value, length):
-    assert quiet_len(value) == length
-    assert (getattr(value, "calls", 0), getattr(value, "rows", [1, 2, 3])) == (0, [1, 2, 3])
 
 
 @given(st.permutations(range(12)), st.integers(1, 11), st.integers(0, 11))

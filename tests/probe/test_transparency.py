@@ -1,10 +1,16 @@
 """The probe changes nothing: the user's code is called as often, in the same order, with the same results."""
 
 import contextlib
+import random
+import tempfile
 import warnings
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset, get_worker_info
 
 import dlmagic
@@ -94,6 +100,60 @@ def test_same_calls_in_the_same_order(make):
         watched = history(make)
     assert watched == plain
     assert run.loaders and run.notes == []
+
+
+class FileLog:
+    """A log for each worker, and one for the loop. Each entry also draws from the three global generators."""
+
+    def __init__(self, folder):
+        self.folder = Path(folder)
+
+    def append(self, entry):
+        info = get_worker_info()
+        with open(self.folder / (f"worker {info.id}" if info else "loop"), "a") as file:
+            print(entry, random.random(), np.random.rand(), torch.rand(()).item(), file=file)
+
+
+def history_with_workers(dataset_class, in_subset, **options):
+    """Every call in every process, over two epochs that go on after errors."""
+    random.seed(0), np.random.seed(0), torch.manual_seed(0)
+    with tempfile.TemporaryDirectory() as folder:
+        log = FileLog(folder)
+        dataset = dataset_class(log)
+        if dataset_class is LoggedStream:
+            options["shuffle"] = None
+        elif in_subset:
+            dataset = Subset(dataset, [5, 3, 1, 0, 2])
+        loader = DataLoader(dataset, worker_init_fn=log.append, **options)
+        for _ in range(2):
+            batches = iter(loader)
+            while True:
+                try:
+                    log.append(next(batches))
+                except ValueError as error:
+                    log.append(str(error).splitlines()[-1])
+                except StopIteration:
+                    break
+        del loader, batches
+        return {path.name: path.read_text() for path in log.folder.iterdir()}
+
+
+@settings(max_examples=25)
+@given(
+    dataset_class=st.sampled_from([Logged, LoggedBatches, LoggedStream]),
+    in_subset=st.booleans(),
+    num_workers=st.integers(1, 2),
+    batch_size=st.sampled_from([None, 1, 2, 4]),
+    shuffle=st.booleans(),
+    persistent_workers=st.booleans(),
+    prefetch_factor=st.integers(1, 3),
+)
+def test_same_calls_and_random_numbers_in_every_worker(**options):
+    plain = history_with_workers(**options)
+    with dlmagic.watch() as run:
+        watched = history_with_workers(**options)
+    assert watched == plain and len(plain) == 1 + options["num_workers"]
+    assert sum(worker.samples for worker in run.loaders[0].workers) and run.notes == []
 
 
 class Seen(Dataset):
