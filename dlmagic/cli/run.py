@@ -12,6 +12,7 @@ from dlmagic.cli import TROUBLE, UsageError, output, signals
 from dlmagic.cli.job import Job
 from dlmagic.cli.saving import Files
 from dlmagic.record import secrets
+from dlmagic.record.model import Run
 from dlmagic.record.options import Options
 
 
@@ -57,29 +58,39 @@ def _supervise(job: Job, files: Files, place: dict[str, Any], inbox: signals.Inb
     from dlmagic.launch.supervisor import Supervisor
 
     rank = place["rank"] if place.get("world_size", 1) > 1 else None
-    live = Live(files, job.options.quiet, rank)
+    on_disk, streams = files.on_disk(), files.streams()
+    live = Live(on_disk, job.options.quiet, rank)
     reason = f"dlmagic run {'-m ' * (job.kind == 'module')}{secrets.mask(job.target)}"
     supervisor = Supervisor(job.options, live, "notebook" if job.kind == "notebook" else "script", reason)
     record = supervisor.run
     record.environment.update(place, started=round(time.time(), 3))
     follower = Follower(supervisor, live, inbox)
     try:
-        files.save(record)  # a bad path is better found now than after the run
+        on_disk.save(record)  # a bad path is better found now than after the run
         follower.follow(job)
     finally:
         live.close()
     if live.refusal:
         raise UsageError(live.refusal)
     record.findings = diagnose(record)
-    status = output.exit_status(record)
+    saved = _saved(on_disk, record)
+
+    def report() -> int:
+        if record.problems or (not job.options.quiet and (not rank or record.status != "ok")):
+            output.say("", sys.stdout)
+            output.report(record, "" if rank is None else f"Rank {rank} of {place['world_size']}")
+        if rank == 0 and on_disk.json and not job.options.quiet:
+            output.remark(f"To compare the ranks: dlmagic show {os.path.dirname(on_disk.json) or '.'}")
+        return output.exit_status(record) if _saved(streams, record) and saved else TROUBLE
+
+    status = inbox.unless_stopped(report)
+    return -follower.fatal_signal if follower.fatal_signal else status
+
+
+def _saved(files: Files, record: Run) -> bool:
     try:
         files.save(record)
     except UsageError as error:
         output.remark(error)
-        status = TROUBLE
-    if record.problems or (not job.options.quiet and (not rank or record.status != "ok")):
-        output.say("", sys.stdout)
-        output.report(record, "" if rank is None else f"Rank {rank} of {place['world_size']}")
-    if rank == 0 and files.json and not job.options.quiet:
-        output.remark(f"To compare the ranks: dlmagic show {os.path.dirname(files.json) or '.'}")
-    return -follower.fatal_signal if follower.fatal_signal else status
+        return False
+    return True

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from dlmagic.cli import UsageError
+from dlmagic.cli import UsageError, output
 from dlmagic.record import storage
 from dlmagic.record.model import Run
+
+_PATIENCE = 2.0  # seconds of waiting for a pipe's reader, before saying so
 
 
 @dataclass
@@ -28,14 +32,32 @@ class Files:
                 raise UsageError(f"Saving to {name} would overwrite a file of this command. Choose another name.")
             taken.add(place)
 
-    def save(self, run: Run, page: bool = True) -> None:
-        name = self.json
-        try:
-            if name:
-                run.save(name)
-            if page and (name := self.html):
-                from dlmagic.view import html
+    def on_disk(self) -> Files:
+        return Files(*(name if name and not storage.is_stream(name) else None for name in (self.json, self.html)))
 
-                storage.write_text(name, html.page(run))
-        except OSError as error:
-            raise UsageError(f"Cannot write {name}: {error.strerror}.") from None
+    def streams(self) -> Files:
+        """Pipes and devices, which take one record and may keep their writer waiting."""
+        return Files(*(name if name and storage.is_stream(name) else None for name in (self.json, self.html)))
+
+    def save(self, run: Run, page: bool = True) -> None:
+        if self.json:
+            with _writing(self.json):
+                run.save(self.json)
+        if page and self.html:
+            from dlmagic.view import html
+
+            with _writing(self.html):
+                storage.write_text(self.html, html.page(run))
+
+
+@contextlib.contextmanager
+def _writing(name: str) -> Iterator[None]:
+    reminder = threading.Timer(_PATIENCE, output.remark, [f"Waiting for a program to read {name}."])
+    if storage.is_stream(name):
+        reminder.start()
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"Cannot write {name}: {error.strerror}.") from None
+    finally:
+        reminder.cancel()

@@ -13,6 +13,7 @@ import contextlib
 import os
 import signal
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Callable
@@ -29,6 +30,7 @@ def _named(names: str) -> list[int]:
 STOPPING = _named("SIGTERM SIGINT SIGHUP SIGQUIT SIGKILL")
 _PASSED_ON = _named("SIGTERM SIGINT SIGHUP SIGQUIT SIGUSR1 SIGUSR2 SIGALRM")
 _SAME_SENDING = 0.1  # seconds between the front's and the supervisor's copy of one signal
+_LAST_WORDS = 3.0  # seconds that output may still take once the command has been told to stop
 
 
 def _handle(handler: Callable[[int], object]) -> None:
@@ -68,6 +70,19 @@ class Inbox:
                 missed.append(number)
         self.received += missed
         return missed
+
+    def unless_stopped(self, write: Callable[[], int]) -> int:
+        """Returns the status that `write` returns, or minus a signal that came while a pipe held it up."""
+        status = [TROUBLE]
+        writer = threading.Thread(target=lambda: status.append(write()), daemon=True)
+        writer.start()
+        while writer.is_alive():
+            self.to_pass_on()
+            stopping = [number for number in self.received if number in STOPPING]
+            writer.join(_LAST_WORDS if stopping else 0.05)
+            if stopping and writer.is_alive():
+                return -stopping[-1]
+        return status[-1]
 
 
 def behind_a_front(supervise: Callable[[Inbox], int]) -> int:

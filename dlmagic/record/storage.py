@@ -23,13 +23,21 @@ def write(file: str | os.PathLike[str], data: dict[str, Any]) -> None:
     write_text(file, json.dumps(data, separators=(",", ":"), allow_nan=False))
 
 
+def is_stream(file: str | os.PathLike[str]) -> bool:
+    """A pipe, a device, or a descriptor such as /dev/stdout, even one that leads to a file. None can be replaced."""
+    path = os.path.abspath(os.path.expanduser(file))
+    special = path.startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/")) or not os.path.isfile(path)
+    return special and os.path.exists(path) and not os.path.isdir(path)
+
+
 def write_text(file: str | os.PathLike[str], text: str) -> None:
     """Replace the file in one step, so that a reader or a kill never meets half of it."""
     path = Path(file).expanduser()
-    if path.exists() and not path.is_file():  # a device or a pipe must not be replaced
-        path.write_text(text, encoding="utf-8", errors="backslashreplace")
+    if is_stream(path):
+        with path.open("a", encoding="utf-8", errors="backslashreplace") as stream:
+            stream.write(text)
         return
-    path = Path(os.path.realpath(path))  # nor must a link
+    path = Path(os.path.realpath(path))  # a link must not be replaced either
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name[:40]}.{os.getpid()}.{threading.get_ident()}.partial")
     try:
