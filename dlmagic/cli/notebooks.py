@@ -17,7 +17,7 @@ MAX_DEPTH = 128
 
 def read_cells(file: str) -> list[CodeCell]:
     try:
-        data = storage.read_json(file, "notebook", MAX_BYTES, MAX_DEPTH)
+        data = storage.read_json(file, "notebook", MAX_BYTES, MAX_DEPTH, max_counts={})
     except RecordError as error:
         raise UsageError(error) from None
     version = data.get("nbformat") if isinstance(data, dict) else None

@@ -11,7 +11,7 @@ from typing import Any
 
 from dlmagic.diagnose import words
 from dlmagic.ranks.job import Job
-from dlmagic.record import codec, storage
+from dlmagic.record import model, storage
 from dlmagic.record.codec import RecordError
 from dlmagic.record.model import Finding, Run
 
@@ -70,10 +70,7 @@ def _outline(file: Path) -> Run | None:
     for loader in data["loaders"] if isinstance(data.get("loaders"), list) else ():
         for name in _LOADER_BULK if isinstance(loader, dict) else ():
             loader.pop(name, None)
-    try:
-        return codec.decode(Run, data)
-    except RecordError as error:
-        raise RecordError(f"{file} is not a valid dlmagic record: {error}") from None
+    return model.from_data(data, str(file))
 
 
 def _number(run: Run, name: str, kind: type) -> Any:

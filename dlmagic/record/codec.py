@@ -7,7 +7,7 @@ import functools
 import math
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -41,6 +41,26 @@ def decode(cls: type[T], data: Any) -> T:
 def update(target: Any, data: Any) -> None:
     """Set those fields of a dataclass instance that `data` names."""
     vars(target).update(_fields(type(target), data))
+
+
+def field_counts(cls: type, data: Any) -> Iterator[int]:
+    """How many fields each object has that decoding would build, those that are left to their defaults included."""
+    yield len(_hints(cls))
+    for name, part, always in _parts(cls):
+        value = data.get(name) if type(data) is dict else None
+        for item in value if type(value) is list else [value] if always or value is not None else ():
+            yield from field_counts(part, item)
+
+
+@functools.cache
+def _parts(cls: type) -> list[tuple[str, Any, bool]]:
+    """The fields that hold dataclasses, and whether they always hold one."""
+    return [
+        (name, part, part is hint)
+        for name, hint in _hints(cls).items()
+        for part in (hint, *typing.get_args(hint))
+        if dataclasses.is_dataclass(part)
+    ]
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import traceback
 from dataclasses import dataclass, field
@@ -13,6 +14,9 @@ from dlmagic.record.faults import Error, Failure, Frame, Stall
 from dlmagic.record.samples import Content, Origin
 from dlmagic.record.state import Descriptor, Drift, Holding, Share
 from dlmagic.record.timing import Cost, Gauge, Lane, Pace
+
+MAX_LOADERS = 1_000  # a run keeps 50, and a merged job those of four ranks
+MAX_FIELDS = 6_000_000  # more than fit in the largest file when each is written out, as dlmagic writes them
 
 
 @dataclass
@@ -231,8 +235,16 @@ class Run:
 
 def load(file: str | os.PathLike[str]) -> Run:
     """Open a saved run. Nothing in the file is unpickled or executed."""
-    data = storage.read(file)
+    return from_data(storage.read(file), os.fspath(file))
+
+
+def from_data(data: dict[str, Any], file: str) -> Run:
+    """`{}` stands for a whole object of defaults, so a small file could ask for any amount of memory."""
+    if isinstance(data.get("loaders"), list) and len(data["loaders"]) > MAX_LOADERS:
+        raise codec.RecordError(f"{file} is over the limit of {MAX_LOADERS:,} loaders for a record")
+    if any(total > MAX_FIELDS for total in itertools.accumulate(codec.field_counts(Run, data))):
+        raise codec.RecordError(f"{file} is over the limit of {MAX_FIELDS:,} fields for a record, absent ones included")
     try:
         return codec.decode(Run, data)
     except codec.RecordError as error:
-        raise codec.RecordError(f"{os.fspath(file)} is not a valid dlmagic record: {error}") from None
+        raise codec.RecordError(f"{file} is not a valid dlmagic record: {error}") from None

@@ -13,6 +13,10 @@ from dlmagic.record.codec import RecordError
 FORMAT = 1
 MAX_BYTES = 64 << 20
 MAX_DEPTH = 64
+# Parsed, `{}` takes twenty times its size. These are more than dlmagic can write in MAX_BYTES.
+MAX_COUNTS = {"objects": 1_000_000, "lists": 4_000_000, "values": 12_000_000}
+_MARKS = {"objects": "{", "lists": "[", "values": ","}
+_PIECE = 1 << 20
 
 
 class NotARecord(RecordError):
@@ -48,7 +52,7 @@ def write_text(file: str | os.PathLike[str], text: str) -> None:
 
 
 def read(file: str | os.PathLike[str]) -> dict[str, Any]:
-    name, data = os.fspath(file), read_json(file, "record", MAX_BYTES, MAX_DEPTH)
+    name, data = os.fspath(file), read_json(file, "record", MAX_BYTES, MAX_DEPTH, MAX_COUNTS)
     if not isinstance(data, dict) or type(data.get("format")) is not int or data["format"] < 1:
         raise NotARecord(f"{name} is not a dlmagic record: it has no format number")
     if data["format"] > FORMAT:
@@ -58,7 +62,9 @@ def read(file: str | os.PathLike[str]) -> dict[str, Any]:
     return data
 
 
-def read_json(file: str | os.PathLike[str], what: str, max_bytes: int, max_depth: int) -> Any:
+def read_json(
+    file: str | os.PathLike[str], what: str, max_bytes: int, max_depth: int, max_counts: dict[str, int]
+) -> Any:
     """JSON from anyone, within limits."""
     name = os.fspath(file)
     with Path(file).expanduser().open("rb") as stream:
@@ -66,19 +72,35 @@ def read_json(file: str | os.PathLike[str], what: str, max_bytes: int, max_depth
         raw = stream.read(size or max_bytes + 1) if size <= max_bytes else b""
     if max(size, len(raw)) > max_bytes:
         raise RecordError(f"{name} is over the limit of {max_bytes >> 20} MB for a {what}")
-    too_deep = RecordError(f"{name} is nested deeper than the limit of {max_depth} levels")
     try:
-        data = json.loads(raw)  # given bytes, it detects the encoding and skips a byte order mark
-    except RecursionError:
-        raise too_deep from None
+        text = raw.decode(json.detect_encoding(raw), "surrogatepass")
     except UnicodeDecodeError as error:
         raise RecordError(f"{name} is not a {what}: byte {error.start} is not {error.encoding.upper()} text") from None
+    for kind, limit in max_counts.items():
+        if text.count(_MARKS[kind]) > limit and _count_outside_strings(text, _MARKS[kind]) > limit:
+            raise RecordError(f"{name} is over the limit of {limit:,} {kind} for a {what}")
+    too_deep = RecordError(f"{name} is nested deeper than the limit of {max_depth} levels")
+    try:
+        data = json.loads(text)
+    except RecursionError:
+        raise too_deep from None
     except ValueError as error:
         reason = f"it is not JSON, or is cut off ({error})" if raw.strip() else "it is empty"
         raise RecordError(f"{name} is not a {what}: {reason}") from None
     if isinstance(data, dict | list) and _deeper_than(data, max_depth):
         raise too_deep
     return data
+
+
+def _count_outside_strings(text: str, mark: str) -> int:
+    """In pieces, since splitting all of it at once would take the memory that the limits are there to spare."""
+    text = text.replace("\\\\", "").replace('\\"', "")
+    count = inside = 0
+    for start in range(0, len(text), _PIECE):
+        parts = text[start : start + _PIECE].split('"')
+        count += "".join(parts[inside::2]).count(mark)
+        inside = (inside + len(parts) - 1) % 2
+    return count
 
 
 def _deeper_than(data: Any, limit: int) -> bool:

@@ -85,6 +85,30 @@ def test_other_refusals(show):
     assert_refused(show("ranks"), "both of rank 0")
 
 
+@pytest.mark.parametrize(
+    ("place", "item", "count", "limit"),
+    [
+        ('"loaders": [%s]', "{}", 3_000_000, "1,000,000 objects"),
+        ('"loaders": [%s]', "{}", 1_001, "1,000 loaders"),
+        ('"loaders": [{"workers": [%s]}]', "{}", 300_000, "6,000,000 fields"),
+        ('"findings": [%s]', "{}", 900_000, "6,000,000 fields"),
+        ('"environment": {"x": [%s]}', "[]", 4_000_001, "4,000,000 lists"),
+        ('"cell": "\\\\", "kept": [%s]', '""', 12_000_001, "12,000,000 values"),
+    ],
+)
+def test_a_huge_list_is_refused_with_its_limit_alone_or_in_a_folder(show, place, item, count, limit):
+    write("ranks/0.json", '{"format": 1, "status": "ok", ' + place % ",".join([item] * count) + "}")
+    for path in ("ranks/0.json", "ranks"):
+        assert_refused(show(path), "0.json", f"limit of {limit}")
+
+
+def test_brackets_in_what_workers_printed_count_for_nothing():
+    run = Run(status="ok", loaders=[Loader(workers=[Worker(stdout='"{\\{' * 8_000)] * 80)])
+    run.save("run.json")
+    assert Path("run.json").read_text().count("{") > storage.MAX_COUNTS["objects"]
+    assert ranks.load("run.json") == run
+
+
 def test_missing_ranks_are_named(show):
     for rank in (0, 2, 3, 7):
         save_rank(rank, size=8)
