@@ -12,6 +12,7 @@ from dlmagic import __version__
 from dlmagic.cli import UsageError
 
 _STATUS = "Exit status: 0 clean, 1 a finding or a failed program, 2 wrong usage."
+_SHARING = "A saved record or page holds your code and some values: read it before sharing it."
 
 
 class _Parser(argparse.ArgumentParser):
@@ -30,7 +31,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         description="Run a program unchanged, watch its DataLoaders, and report. Whatever follows a script or a "
         "module is passed on to it.",
         usage="%(prog)s [options] (script.py [args] | -m module [args] | notebook.ipynb)",
-        epilog=_STATUS,
+        epilog=f"{_SHARING} {_STATUS}",
         allow_abbrev=False,  # or a script's own flags could be taken for ambiguous ones of ours
     )
     _add_run_arguments(run)
@@ -38,7 +39,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         "show",
         help="print saved runs, or merge the ranks of a job",
         description="Print saved runs. A folder is merged as the ranks of one job.",
-        epilog=_STATUS,
+        epilog=f"{_SHARING} {_STATUS}",
     )
     show.add_argument("paths", nargs="+", metavar="file-or-folder")
     show.add_argument("--json", metavar="FILE", help="save what is shown as a record")

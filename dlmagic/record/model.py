@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dlmagic.errors import FindingsError
-from dlmagic.record import codec, storage
+from dlmagic.record import codec, redaction, storage
 from dlmagic.record.faults import Error, Failure, Frame, Stall
 from dlmagic.record.samples import Content, Origin
 from dlmagic.record.state import Descriptor, Drift, Holding, Share
@@ -205,8 +205,12 @@ class Run:
     unchecked: list[str] = field(default_factory=list)  # checks that this platform could not make
 
     def to_dict(self) -> dict[str, Any]:
-        """The run as plain JSON data, which is also the saved format."""
-        return codec.encode(self)
+        """The run as plain JSON data, which is also the saved format. What looks like a secret is masked."""
+        return codec.encode(self.without_secrets())
+
+    def without_secrets(self) -> Run:
+        """A copy with every string masked."""
+        return redaction.redacted(self, redaction.known_secrets(self))
 
     def save(self, file: str | os.PathLike[str]) -> None:
         """Write the run as JSON, atomically; `dlmagic.load` reads it."""

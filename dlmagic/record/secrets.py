@@ -1,36 +1,43 @@
-"""Masking of secrets, because reports get shared."""
+"""Masking of secrets in text, because reports get shared."""
 
 from __future__ import annotations
 
 import re
 
+from dlmagic.record import secret_shapes, secret_values
+from dlmagic.record.secret_names import is_secret_name
+
+__all__ = ["MASK", "is_secret_name", "mask", "values_in"]
+
 MASK = "***"
-
-# "token" alone is a secret, but "tokens", "tokenizer" and "pad_token" are everyday names in this field.
-_NAME = (
-    r"(?:\w*(?:passw(?:or)?d|passphrase|secret|credential|api_?key|access_?key|private_?key|account_?key)\w*"
-    r"|(?:\w+_)?(?:auth|authorization|cookies?|pwd|dsn|signature)"
-    r"|(?!(?:pad|eos|bos|unk|sep|cls|mask|start|end|next|last|first)_)(?:\w*?[_a-z])?token)"
-)
-_SECRET_NAME = re.compile(rf"_*{_NAME}", re.IGNORECASE)
-_URL_USER = re.compile(r"(?<=://)[^\s/@'\"]{1,256}@")
-_URL_QUERY = re.compile(
-    r"([?&][\w-]{0,40}(?:token|key|sig|signature|secret|password|credential)=)[^&\s'\"]+", re.IGNORECASE
-)
-_QUOTED_VALUE = re.compile(r"""\b(\w{3,64})(['"]?\]?\s{0,3}[:=]\s{0,3}b?)(['"])[^'"\n]+\3""")
-_MAY_HOLD_ONE = re.compile("[:=]|Bearer ")
-_BEARER = re.compile(r"\b(Bearer )[\w.~+/=-]{8,}")
-
-
-def is_secret_name(name: str) -> bool:
-    return len(name) <= 64 and bool(_SECRET_NAME.fullmatch(name.replace("-", "_")))
+_MAY_HOLD_ONE = re.compile(r"[:=( ]|[\w-]{15}|ya29")
+_PASSES = 4  # masking one secret can change how its neighbour reads
 
 
 def mask(text: str) -> str:
-    """Hide credentials in URLs, and quoted values that are assigned to a secret's name."""
+    """Hide what looks like a secret. Python stays valid, and masking again changes nothing."""
+    for _ in range(_PASSES):
+        parts, done = [], 0
+        for start, end, needs_quotes in _places(text):
+            if start >= done:
+                quote = "" if not needs_quotes else "'" if text.startswith('"', end) else '"'
+                parts += [text[done:start], quote, MASK, quote]
+            done = max(done, end)
+        text, before = "".join(parts) + text[done:], text
+        if text == before:
+            break
+    return text
+
+
+def values_in(text: str) -> set[str]:
+    """What `mask` would hide, and of a user with a password or a scheme with a token, the second part too."""
+    values = {text[start:end] for start, end, _ in _places(text)}
+    return values | {value.partition(joint)[2] for value in values for joint in ": "}
+
+
+def _places(text: str) -> list[secret_values.Value]:
     if not _MAY_HOLD_ONE.search(text):
-        return text
-    text = _URL_USER.sub(f"{MASK}@", text)
-    text = _URL_QUERY.sub(rf"\1{MASK}", text)
-    text = _BEARER.sub(rf"\1{MASK}", text)
-    return _QUOTED_VALUE.sub(lambda m: f"{m[1]}{m[2]}{m[3]}{MASK}{m[3]}" if is_secret_name(m[1]) else m[0], text)
+        return []
+    lowered = text.lower()
+    shapes = ((start, end, False) for start, end in secret_shapes.find(text, lowered))
+    return sorted([*secret_values.find(text, lowered), *shapes], key=lambda place: (place[0], -place[1]))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dlmagic.record.model import Loader, Run
-from dlmagic.view import markup
+from dlmagic.view import markup, words
 from dlmagic.view.nodes import Fold, Piece, Stack
 from dlmagic.view.sections import findings, focus, notes, progress, traces, verdict
 from dlmagic.view.views import TRACEBACKS, VIEWS, WORKERS, Scope
@@ -18,8 +18,9 @@ def render(run: Run, *, raising: bool = False) -> str:
 
 def page(run: Run) -> str:
     """A whole page, with every loader."""
+    run = run.without_secrets()
     body = markup.Markup(_report(Scope(run, run.loaders)))
-    return str(markup.render(Piece("page.page", title=verdict.verdict(run), body=body)))
+    return str(markup.render(Piece("page.page", title=verdict.verdict(run), body=body, advice=words.READ_FIRST)))
 
 
 def _affordable(run: Run) -> list[Loader]:

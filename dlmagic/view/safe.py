@@ -7,11 +7,11 @@ import json
 import re
 from typing import Any
 
+from dlmagic.record.redaction import COLOUR
 from dlmagic.record.secrets import MASK, is_secret_name, mask
 
 # Controls other than tab and newline, marks that reorder or break lines, and surrogates, which UTF-8 cannot hold.
 UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_COLOUR = re.compile(r"\x1b\[[0-9;:]*m")
 _LONGEST_CACHED = 200
 
 
@@ -21,7 +21,7 @@ def clean(text: str) -> str:
 
 
 def _clean(text: str) -> str:
-    return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], mask(_COLOUR.sub("", text).replace("\r\n", "\n")))
+    return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], mask(COLOUR.sub("", text).replace("\r\n", "\n")))
 
 
 _clean_short = functools.lru_cache(maxsize=4096)(_clean)  # the panel shows the same words many times a second

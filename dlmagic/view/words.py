@@ -12,6 +12,8 @@ from dlmagic.view.safe import one_line
 
 T = TypeVar("T")
 
+READ_FIRST = "It holds your code and some values, and masking can miss a secret: read it before sharing it."
+
 
 def count(number: int | None) -> str:
     return "" if number is None else f"{number:,}"
