@@ -57,6 +57,33 @@ def test_the_other_formats_hold_the_finding_and_keep_text_as_text(failed):
         assert "<img src=x" not in shown and "<a " not in shown
 
 
+def test_no_export_holds_a_secret_and_each_says_to_read_it(notebook, new_notebook):
+    notebook.ok("def login(word): pass\nlogin('fake-1-unrelated')\nunrelated = 1")
+    notebook.ok("%env SHOP_KEY=fake-2-of-the-environment")
+    notebook.ok("password: str = 'fake-3-of-a-cell'\nword = ''.join(['fa', 'ke-4-typed-in'])\napi_key = 'shop_v2000'")
+    notebook.ok("""
+        class shop_v2000(Dataset):
+            def __len__(self): return 2
+            def __getitem__(self, i):
+                given = [os.environ.pop("SHOP_KEY"), password, dict(token=word)["token"]]
+                print(*given), print(*given, file=sys.stderr)
+                raise PermissionError(*given)
+    """)
+    notebook.run("%%dlrun\nlist(DataLoader(shop_v2000(), num_workers=1))")
+    for name in ("run.html", "run.json", "run.md", "run.ipynb"):
+        assert "read it before sharing it" in notebook.ok(f"%dlexport {name}").report
+        written = (notebook.folder / name).read_text()
+        assert "PermissionError" in written and "fake-" not in written
+        assert "read it before sharing it" in written or name == "run.json"
+    notebook.ok("del os.environ['SHOP_KEY']")
+    opening, *cells = nbformat.read(notebook.folder / "run.ipynb", 4).cells
+    *setup, last = [cell.source for cell in cells if cell.cell_type == "code"]
+    assert re.search(r"\d other cells left out", opening.source) and "unrelated" not in "".join(setup)
+    for source in setup:
+        new_notebook.ok(source)
+    assert "PermissionError" in new_notebook.run(last).error
+
+
 def test_nothing_is_overwritten_without_force_and_bad_paths_get_one_line(notebook):
     notebook.ok("%dlrun DataLoader(range(2))")
     (notebook.folder / "old.md").write_text("mine")

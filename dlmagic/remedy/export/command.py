@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from dlmagic import session
-from dlmagic.record import storage
+from dlmagic.record import redaction, storage
+from dlmagic.record.secrets import is_secret_name
 from dlmagic.remedy import Refusal
 from dlmagic.remedy.export import markdown
 from dlmagic.remedy.report import Block, Headline, Report
 from dlmagic.session import Memory
 from dlmagic.view import html, words
 
+_PASSING = re.compile(r"""\b(\w+)(?:['"]?\]? ?[=:] ?|\((?:key=)?)(?=(\w+)\b(?![.(\[]))""")
 _FORMATS = {
     ".html": "One page, which needs no kernel or network.",
     ".json": "%dlpanel and dlmagic.load() open it.",
@@ -36,7 +39,7 @@ class Export(Report):
         return Headline("Exported", "good", f"{self.path} ({words.size(self.size)})")
 
     def _blocks(self) -> list[Block]:
-        return [f"{_FORMATS[self.path.suffix.lower()]} It holds your code and some values: read it before sharing it."]
+        return [f"{_FORMATS[self.path.suffix.lower()]} {words.READ_FIRST}"]
 
 
 def export(shell: Any, file: str, force: bool, failed_cells: set[int]) -> Export:
@@ -58,15 +61,25 @@ def export(shell: Any, file: str, force: bool, failed_cells: set[int]) -> Export
 
 
 def _content(shell: Any, memory: Memory, suffix: str, failed_cells: set[int]) -> str:
+    history, line = shell.history_manager.input_hist_raw, memory.history_line
+    known = redaction.known_secrets([memory.run, history], _secret_values(shell.user_ns, history))
+    run = redaction.redacted(memory.run, known)
     if suffix == ".html":
-        return html.page(memory.run)
+        return html.page(run)
     if suffix == ".json":
-        return json.dumps(memory.run.to_dict(), allow_nan=False)
+        return json.dumps(run.to_dict(), allow_nan=False)
     if suffix == ".md":
-        return markdown.render(memory.run)
+        return markdown.render(run)
     from dlmagic.remedy.export import notebook  # nbformat is slow to import
 
-    history, line = shell.history_manager.input_hist_raw, memory.history_line
     if not 0 < line < len(history):
         raise Refusal("IPython's history no longer has the cell of the last run. Run it again, or export as .md.")
-    return notebook.render(memory.run, notebook.earlier_cells(history[:line], failed_cells), history[line])
+    return notebook.render(run, notebook.earlier_cells(history[:line], failed_cells), history[line], known)
+
+
+def _secret_values(names: dict[str, Any], history: list[str]) -> list[str]:
+    """Of the variables that have a secret's name or were passed as one. What getpass returned is in no cell."""
+    passed = {name for taker, name in _PASSING.findall("\n".join(history)) if taker == "login" or is_secret_name(taker)}
+    return [
+        value for name, value in list(names.items()) if type(value) is str and (name in passed or is_secret_name(name))
+    ]

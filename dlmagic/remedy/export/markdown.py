@@ -11,6 +11,7 @@ from dlmagic.view.sections import findings, notes, verdict
 
 # With $ for mathematics, @ for mentions, and what makes a link of a bare address.
 _INLINE = re.compile(r"[\\`*_\[\]<>&|~#!$@]|:(?=//)|(?<=www)\.")
+ADVICE = f"dlmagic wrote this file. {words.READ_FIRST}"
 _LINE_START = re.compile(r"^(\d*)([-+=.)])")
 
 
@@ -70,7 +71,7 @@ def render(run: Run) -> str:
             for loader in run.loaders
         )
         parts += ["## Loaders", fenced(_joined(["\n".join(settings), text.worker_table(run)]))]
-    return _joined([*parts, versions_of(run)]) + "\n"
+    return _joined([*parts, versions_of(run), ADVICE]) + "\n"
 
 
 def _joined(parts: list[str]) -> str:

@@ -7,9 +7,10 @@ import re
 import nbformat
 from nbformat import v4
 
-from dlmagic.record import secrets
+from dlmagic.record import redaction
 from dlmagic.record.model import Run
-from dlmagic.remedy.export import markdown
+from dlmagic.remedy.export import markdown, slicing, statements
+from dlmagic.view import words
 
 _RESET = re.compile(r"^%reset(\s+-[fs]+|\s+--aggressive)*\s*$", re.MULTILINE)
 _LOAD = re.compile(r"^\s*%(re)?load_ext\s+dlmagic\b", re.MULTILINE)
@@ -17,8 +18,8 @@ _KEEPING = re.compile(r"\A(\s*%%dlrun)(?=[^\n]*--(keep|launch[ =]kernel))")
 # Lines that only look at an earlier run, would wait for the keyboard, or would write files again.
 _ONLY_LOOKING = re.compile(r"^%(dlscan|dltune|dlreplay|dlpanel|dlexport|debug)(?!\S).*\n?", re.MULTILINE)
 _PREFACE = (
-    "Run all cells to reproduce it. They are the cells that had run without error before it, in that order. Files "
-    "that they read are not included, and values that look like secrets are masked."
+    "Run all cells to reproduce it. They are the cells and imports that it needs, in the order in which they ran, "
+    "with {left_out} left out. Files that they read are not included."
 )
 
 
@@ -36,13 +37,23 @@ def earlier_cells(history: list[str], failed: set[int]) -> list[str]:
     return [cell for cell in cells if cell.strip()]
 
 
-def render(run: Run, earlier: list[str], cell: str) -> str:
-    sources = [*earlier, _ONLY_LOOKING.sub("", cell)]
+def render(run: Run, earlier: list[str], cell: str, known: list[str]) -> str:
+    """`known` are the secrets to hide wherever they stand."""
+    cell = _ONLY_LOOKING.sub("", cell)
+    try:
+        needed, left_out = slicing.needed_cells(earlier, cell)
+        code = "\n".join(map(statements.without_strings, [*needed, cell]))
+    except RecursionError:  # an expression too long to follow
+        needed, left_out, code = earlier, 0, ""
+    sources = [*needed, cell]
     if not any(map(_LOAD.search, sources)):
         sources.insert(0, "%load_ext dlmagic")
+    known = [secret for secret in known if secret not in code]  # a password that is also a name must stay a name
+    preface = _PREFACE.format(left_out=words.counted(left_out, "other cell"))
+    opening = ["# A run of a PyTorch data loader", markdown.headline(run), preface, markdown.ADVICE]
     cells = [
-        v4.new_markdown_cell(f"# A run of a PyTorch data loader\n\n{markdown.headline(run)}\n\n{_PREFACE}"),
-        *(v4.new_code_cell(secrets.mask(source)) for source in sources),
+        v4.new_markdown_cell("\n\n".join(opening)),
+        *map(v4.new_code_cell, redaction.redacted(sources, known)),
         v4.new_markdown_cell(markdown.findings_of(run)),
         v4.new_markdown_cell(markdown.versions_of(run)),
     ]
