@@ -6,8 +6,9 @@ import sys
 from types import TracebackType
 from typing import Any
 
-from dlmagic import session
+from dlmagic import headroom, session
 from dlmagic.diagnose import diagnose
+from dlmagic.errors import LaunchError
 from dlmagic.launch.frontend import Frontend
 from dlmagic.launch.kernel import InProcess
 from dlmagic.launch.outcome import conclude
@@ -72,6 +73,11 @@ class CellWatcher:
     def _before(self, info: Any) -> None:
         self._depth += 1
         if self._depth == 1 and not info.raw_cell.lstrip().startswith(("%%dl", "%dl")):  # those watch for themselves
+            try:
+                headroom.check()
+            except LaunchError as refusal:
+                print(f"[dlmagic] This cell is not watched. {refusal}", file=sys.stderr)
+                return
             self._watch = Watch(session.Shown(self._shell, quiet=True), "%dlwatch")
             self._watch.__enter__()
 

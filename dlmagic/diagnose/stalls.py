@@ -114,7 +114,7 @@ def hang(run: Run, loader: Loader) -> Iterator[Finding]:
     gave_up, own = _gave_up(run, loader), run.process.stall
     if not gave_up and (loader.waiting < limit or run.status == "crashed"):
         return
-    if own and _lost_in_launch(own):
+    if own and (_lost_in_launch(own) or run.process.lost_pool()):
         return
     stalls = _stalled(loader)
     number, stall = stalls[0] if stalls else (None, own)
@@ -180,16 +180,22 @@ def _lost_in_launch(stall: Stall) -> Holding | None:
 
 def caused_by_launch(run: Run) -> Iterator[Finding]:
     stall = run.process.stall
-    if stall and run.status not in ("ok", "failed") and (holding := _lost_in_launch(stall)):
-        where = innermost_user_frame(stall.frames)
-        yield Finding(
-            "fork-deadlock",
-            "error",
-            f"The cell waits for ever{words.at(where)} because dlmagic forked the kernel, not because of a fault "
-            "of yours.",
-            f"{holding.path}, {words.a(holding.type)}, has threads in the kernel. The fork that runs this cell "
-            "has the object but not its threads.",
-            "Run the cell with --launch kernel, or make the pool inside the cell.",
-            {"caused_by_launch": True, "owner": holding.path},
-            where=where,
-        )
+    if not stall or run.status in ("ok", "failed"):
+        return
+    holding, pool = _lost_in_launch(stall), run.process.lost_pool()
+    if holding:
+        detail = f"{holding.path}, {words.a(holding.type)}, has threads in the kernel."
+    elif pool and stall.seconds >= (0.9 if run.status != "running" else HANG_SECONDS / 2):
+        detail = f"It is asleep in {pool}, which has a pool of threads in the kernel."
+    else:
+        return
+    where = innermost_user_frame(stall.frames)
+    yield Finding(
+        "fork-deadlock",
+        "error",
+        f"The cell waits for ever{words.at(where)} because dlmagic forked the kernel, not because of a fault of yours.",
+        f"{detail} The fork that runs this cell has the pool but not its threads.",
+        f"Run the cell with --launch kernel, or {'make the pool inside the cell' if holding else '--launch fresh'}.",
+        {"caused_by_launch": True, "owner": holding.path if holding else pool},
+        where=where,
+    )

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
+import functools
 import sys
 from dataclasses import dataclass
 from typing import Any
 
+from dlmagic.launch import awaiting
 from dlmagic.probe import frames, hooks
 from dlmagic.probe.patching import Patches
 
@@ -15,6 +18,7 @@ class Cell:
     text: str
     number: int | None = None  # the notebook's execution count
     prelude: str = ""  # run first, in the same process, with its own names: an experiment's set-up
+    experiment: bool = False  # dlmagic's own code, such as a scan, which must not move into the kernel to write
 
     @classmethod
     def of_magic(cls, line: str, body: str) -> Cell:
@@ -49,6 +53,9 @@ def execute(shell: Any, cell: Cell) -> BaseException | None:
     patches.set(shell.compile, "cache", cache)
     for name in ("showtraceback", "showsyntaxerror", "showindentationerror"):
         patches.set(shell, name, lambda *args, **kwargs: None)
+    if asyncio._get_running_loop():
+        patches.on_undo(functools.partial(setattr, shell, "loop_runner", shell.loop_runner))  # a trait
+        shell.loop_runner = awaiting.run_on_the_running_loop
     try:
         exec(cell.prelude, {})
         result = shell.run_cell(cell.text, store_history=False)

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import base64
 import builtins
-import contextlib
-import gc
+import functools
 import getpass
-import io
-import multiprocessing.util
 import os
 import signal
-import sys
-import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from dlmagic.errors import LaunchError
-from dlmagic.launch import keep
+from dlmagic.keeping import reminder, sending
+from dlmagic.keeping.receiving import Handover
+from dlmagic.keeping.sending import Originals
 from dlmagic.launch.cell import Cell, execute
+from dlmagic.launch.ending import Ending
 from dlmagic.probe import hooks, pulse, streams
 from dlmagic.probe.channel import Channel
 from dlmagic.probe.loop import LoopProbe
@@ -39,17 +37,21 @@ def run(
     options: Options,
     channel: Channel,
     invitation: Invitation,
+    handover: Handover | None,
     before_exit: Callable[[], None] = lambda: None,
 ) -> NoReturn:
     """Run the cell under the probe, report, and exit."""
-    patches, notebook = Patches(), dict(shell.user_ns)
+    patches, namespace = Patches(), shell.user_ns
     streams.divert(lambda fd, text: _print(channel, fd, text), patches)
     builtins.input = getpass.getpass = _refuse_input
     signal.signal(signal.SIGINT, signal.default_int_handler)
     pulse.dump_stacks_to(channel)
     probe = LoopProbe(channel, invitation, options)
     hooks.attach(probe)
-    patches.when_imported("torch", lambda: _warn_before_training(channel, options))
+    say = functools.partial(_print, channel, 2)
+    patches.when_imported("torch", lambda: reminder.remind_at_first_step(namespace, options.keep, say))
+    originals = Originals(handover.table, namespace) if handover else None
+    ending = Ending(channel, namespace)
     error = execute(shell, cell)
     if os.getpid() != channel.pid:  # the cell forked, and this is its child
         os._exit(0)
@@ -57,13 +59,15 @@ def run(
     if hasattr(signal, "SIGCHLD"):
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # torch's handler raises
     probe.close(error)
+    channel.send("ran", failed=error is not None)
     before_exit()
-    _flush_open_files()
-    if options.keep:
+    ending.finish_work()
+    if handover and originals:
         channel.send("keeping")
-        channel.send("kept", **keep.pack(options.keep, shell.user_ns, notebook))
+        channel.send("kept", **sending.send(options.keep, originals, handover.path))
+    ending.close()
+    before_exit()
     channel.send("done", failed=error is not None)
-    _release_what_the_cell_made()
     os._exit(0)
 
 
@@ -79,46 +83,3 @@ def _refuse_input(*args: Any, **kwargs: Any) -> NoReturn:
     raise LaunchError(
         "input() cannot reach the notebook from dlmagic's subprocess. Ask in an earlier cell, or use --launch kernel."
     )
-
-
-def _warn_before_training(channel: Channel, options: Options) -> None:
-    from torch.optim.optimizer import register_optimizer_step_pre_hook
-
-    said = False
-
-    def warn(*_: Any) -> None:
-        nonlocal said
-        if not said:
-            said = True
-            kept = f"Only {', '.join(options.keep)} will be copied back; any other" if options.keep else "The"
-            channel.send(
-                "stream",
-                fd=2,
-                text=f"[dlmagic] This cell is training in a subprocess. {kept} weights will be discarded when it ends. "
-                "To keep them, name them, as in --keep model,optimizer, or use --launch kernel.\n",
-            )
-
-    register_optimizer_step_pre_hook(warn)
-
-
-def _flush_open_files() -> None:
-    """os._exit flushes nothing. After a fork, the kernel's own objects are frozen and so not listed."""
-    writers = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
-    for value in [value for value in gc.get_objects() if type(value) in writers]:
-        with contextlib.suppress(OSError, ValueError):
-            if value.writable():
-                value.flush()
-    streams.flush_standard()
-    if sys.platform != "win32":
-        import ctypes
-
-        libc = ctypes.CDLL(None)
-        with contextlib.suppress(ValueError):
-            libc.fflush(ctypes.c_void_p.in_dll(libc, "__stdoutp" if sys.platform == "darwin" else "stdout"))
-
-
-def _release_what_the_cell_made() -> None:
-    """Temporary folders, semaphores and pools."""
-    with contextlib.suppress(Exception):
-        weakref.finalize._exitfunc()  # type: ignore[attr-defined]
-        multiprocessing.util._run_finalizers(0)  # type: ignore[attr-defined]

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from dlmagic.errors import LaunchError
-from dlmagic.launch import fork, kernel, limits
+from dlmagic.launch import fork, kernel, limits, threads, writers
 from dlmagic.launch.cell import Cell
+from dlmagic.launch.reach import Reach, source_of, values_read
 from dlmagic.launch.supervisor import Supervisor
 from dlmagic.probe import iterators, objects
-from dlmagic.probe.walk import Walk
+from dlmagic.record.model import Finding
 from dlmagic.record.options import Options
 from dlmagic.shipping import needs
 
@@ -25,22 +26,60 @@ class Choice:
     reason: str
     # Runs the cell to its end and finishes the supervisor. Returns the cell's exception if it is in this process.
     launch: Callable[[Any, Cell, Supervisor], BaseException | None]
+    notes: list[Finding] = field(default_factory=list)
 
 
 def choose(shell: Any, cell: Cell, options: Options) -> Choice:
-    """Raises LaunchError if the launch that was asked for cannot work."""
+    """Raises LaunchError if the launch that was asked for cannot work, or would spoil what the cell writes."""
     if options.launch == "kernel":
-        return Choice("kernel", _ASKED, kernel.launch)
+        return _kernel(_ASKED)
+    source, asked = source_of(shell, cell), options.launch != "auto"
+    reach = Reach(values_read(shell, cell), source, shell.user_ns)
+    writer, need = writers.find(reach) or _replaced_writer(source, shell.user_ns), threads.needed_by(reach)
+    if cell.experiment:  # its crashes must spare the kernel, so it gets the writer's files only to read
+        need = need if need and need.library_pool else None
+    elif harm := writer or (need if need and need.may_write else None):
+        if not asked:
+            return _kernel(harm.reason)
+        raise LaunchError(
+            f"The cell cannot run in a subprocess: {harm.reason}, so what the cell writes could be lost or corrupted. "
+            "Close it first, open it inside the cell, or use --launch kernel."
+        )
     if options.launch == "fresh":
         return _fresh(shell, cell, None)
     obstacle = fork.obstacle()
-    if options.launch == "fork":
+    forked = functools.partial(fork.launch, reach, writer.descriptors if writer else [])
+    if asked:
         if obstacle:
             raise LaunchError(f"The cell cannot run in a fork: {obstacle}. Use --launch fresh or --launch kernel.")
-        return Choice("fork", _ASKED, fork.launch)
-    if path := _live_iterator(_values_read(shell, cell)):
-        return Choice("kernel", f"{path} is an iterator whose workers belong to the kernel", kernel.launch)
-    return _fresh(shell, cell, obstacle) if obstacle else Choice("fork", "forking is safe here", fork.launch)
+        return Choice("fork", _ASKED, forked, [_lacking(need.reason)] if need else [])
+    if path := _live_iterator(reach):
+        return _kernel(f"{path} is an iterator whose workers belong to the kernel")
+    if need and not need.library_pool:
+        return _kernel(f"{need.reason}, which a subprocess would lack")
+    if obstacle:
+        return _fresh(shell, cell, obstacle)
+    if need:
+        choice = _fresh(shell, cell, f"{need.reason}, which a fork would lack")
+        if choice.name == "fresh" or not cell.experiment:
+            choice.notes += [_lacking(need.reason)] if choice.name == "fresh" else []
+            return choice
+    return Choice("fork", "forking is safe here", forked)
+
+
+def _kernel(reason: str) -> Choice:
+    return Choice("kernel", reason, kernel.launch)
+
+
+def _lacking(reason: str) -> Finding:
+    title = f"The subprocess differs from the kernel: {reason}."
+    return Finding("launch-differs", "info", title, fix="To run the cell with that, use --launch kernel.")
+
+
+def _replaced_writer(source: str, namespace: dict[str, Any]) -> writers.Writer | None:
+    """Setting a name closes the writer that it held. Left open in the kernel, that would write into the new file."""
+    names = needs.names_set(source) & namespace.keys() if writers.open_for_writing() else ()
+    return writers.find(Reach({name: namespace[name] for name in names}, "", namespace)) if names else None
 
 
 def _fresh(shell: Any, cell: Cell, obstacle: str | None) -> Choice:
@@ -49,31 +88,21 @@ def _fresh(shell: Any, cell: Cell, obstacle: str | None) -> Choice:
     from dlmagic.shipping.cargo import Cargo, Stranded
 
     try:
-        cargo = Cargo(_values_read(shell, cell), shell.user_ns, needs.words(cell.text))
+        cargo = Cargo(values_read(shell, cell), shell.user_ns, needs.words(cell.text))
         if obstacle and cargo.on_device:
             raise Stranded(f"{cargo.on_device[0]}, where a copy would take as much memory again")
         if cargo.size > (free := limits.free_memory()):
             raise Stranded(f"a copy of the cell's data would take {cargo.size >> 20:,} MB, and {free >> 20:,} are free")
     except Stranded as stranded:
         if obstacle:
-            return Choice("kernel", f"{obstacle}, and {stranded}", kernel.launch)
+            return _kernel(f"{obstacle}, and {stranded}")
         raise LaunchError(stranded.with_way_out) from None
     return Choice("fresh", obstacle or _ASKED, functools.partial(fresh.launch, cargo))
 
 
-def _values_read(shell: Any, cell: Cell) -> dict[str, Any]:
-    try:
-        source = shell.transform_cell(cell.text)
-    except Exception:  # running the cell will say what is wrong with it
-        source = ""
-    # With __file__, spawned workers import the main script, as the kernel's would.
-    names = ["__file__", *needs.names_read(source), *needs.words(cell.prelude)]
-    return {name: shell.user_ns[name] for name in names if name in shell.user_ns}
-
-
-def _live_iterator(values: dict[str, Any]) -> str | None:
+def _live_iterator(reach: Reach) -> str | None:
     """A persistent loader's own iterator does not count: a subprocess starts its own workers for that loader."""
-    for node in Walk(values).nodes:
+    for node in reach.nodes:
         if (
             objects.is_a(node.value, "torch.utils.data.dataloader", "_BaseDataLoaderIter")
             and iterators.parent_of_workers(node.value)

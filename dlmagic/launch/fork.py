@@ -15,10 +15,13 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NoReturn
 
+from dlmagic.keeping import kinds
+from dlmagic.keeping.receiving import Handover
 from dlmagic.launch import child, cuda, group, openmp, trial_fork
 from dlmagic.launch.cell import Cell
 from dlmagic.launch.isolation import Isolation
 from dlmagic.launch.messages import send_through
+from dlmagic.launch.reach import Reach
 from dlmagic.launch.subprocesses import supervise
 from dlmagic.launch.supervisor import Supervisor
 from dlmagic.probe import channel, descriptors, system
@@ -37,7 +40,14 @@ def obstacle() -> str | None:
     return None
 
 
-def launch(shell: Any, cell: Cell, supervisor: Supervisor) -> None:
+def launch(reach: Reach, read_only: list[int], shell: Any, cell: Cell, supervisor: Supervisor) -> None:
+    """`read_only` lists descriptors that the subprocess must not be able to write to."""
+    namespace = shell.user_ns
+
+    def table() -> kinds.Table:
+        kept = [namespace[name] for name in supervisor.options.keep if name in namespace]
+        return kinds.table_of(kept, [*namespace.values(), *(node.value for node in reach.nodes)], namespace)
+
     with contextlib.ExitStack() as cleanup:
         scratch = None
         with contextlib.suppress(OSError):  # a full disk is no reason not to run
@@ -45,20 +55,21 @@ def launch(shell: Any, cell: Cell, supervisor: Supervisor) -> None:
             scratch = tempfile.mkdtemp(prefix="dlmg-")
             cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
 
-        def start() -> group.Group:
-            isolation = Isolation(cell.text, shell.user_ns)
+        def start(handover: Handover | None) -> group.Group:
+            isolation = Isolation(reach, read_only, namespace)
+            supervisor.run.process.lost_pools = isolation.lost_pools
             cleanup.callback(isolation.leave_kernel)
             lifeline, kernel_end = os.pipe()
             channel.own_descriptors.add(kernel_end)
             cleanup.callback(channel.close_own, kernel_end)
-            become = functools.partial(_become_cell, shell, cell, supervisor, isolation, lifeline, scratch)
+            become = functools.partial(_become_cell, shell, cell, supervisor, isolation, lifeline, scratch, handover)
             try:
                 pid = _fork(become) if isolation.openmp_paused else _fork_from_new_thread(become)
             finally:
                 os.close(lifeline)
             return group.Group(pid)
 
-        supervise(supervisor, start)
+        supervise(supervisor, start, table, namespace)
 
 
 def _fork(become: Callable[[], object]) -> int:
@@ -87,7 +98,13 @@ def _fork_from_new_thread(become: Callable[[], object]) -> int:
 
 
 def _become_cell(
-    shell: Any, cell: Cell, supervisor: Supervisor, isolation: Isolation, lifeline: int, scratch: str | None
+    shell: Any,
+    cell: Cell,
+    supervisor: Supervisor,
+    isolation: Isolation,
+    lifeline: int,
+    scratch: str | None,
+    handover: Handover | None,
 ) -> NoReturn:
     try:
         channel.close_inherited()
@@ -98,7 +115,7 @@ def _become_cell(
         link = channel.connect(supervisor.invitation, capture=True)
         if kernel := getattr(shell, "kernel", None):
             send_through(link, kernel, cell.number)
-        child.run(shell, cell, supervisor.options, link, supervisor.invitation, isolation.flush_writers)
+        child.run(shell, cell, supervisor.options, link, supervisor.invitation, handover, isolation.flush_writers)
     except BaseException:
         os.write(2, traceback.format_exc().encode(errors="replace"))
     finally:

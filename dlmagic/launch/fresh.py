@@ -11,6 +11,7 @@ import threading
 from dataclasses import dataclass, field
 from typing import IO, Any
 
+from dlmagic.keeping.receiving import Handover
 from dlmagic.launch import cuda
 from dlmagic.launch.cell import Cell
 from dlmagic.launch.group import Group
@@ -39,6 +40,7 @@ class Briefing:
     in_kernel: bool
     cuda_driver: bool
     descriptors: dict[int, tuple[str, int, int]] = field(default_factory=dict)
+    handover_path: str = ""  # for --keep
     lifeline: int = -1  # a pipe that closes when the kernel dies; on Windows, the job does that
 
 
@@ -54,7 +56,8 @@ def launch(cargo: Cargo, shell: Any, cell: Cell, supervisor: Supervisor) -> None
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(cargo.catch_up)
 
-        def start() -> Child:
+        def start(handover: Handover | None) -> Child:
+            briefing.handover_path = handover.path if handover else ""
             child, stream = _start(briefing, cleanup)
             # From a thread, so that the supervisor shows progress and takes interrupts while gigabytes go over.
             sender = threading.Thread(target=_send, args=(stream, briefing, cargo), name="dlmagic-sender", daemon=True)
@@ -62,7 +65,7 @@ def launch(cargo: Cargo, shell: Any, cell: Cell, supervisor: Supervisor) -> None
             cleanup.callback(sender.join, 2)
             return child
 
-        supervise(supervisor, start)
+        supervise(supervisor, start, cargo.table, shell.user_ns)
 
 
 def _start(briefing: Briefing, cleanup: contextlib.ExitStack) -> tuple[Child, Any]:

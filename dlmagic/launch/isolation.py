@@ -5,13 +5,10 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import gc
-import io
-import keyword
 import multiprocessing.process
 import multiprocessing.util
 import os
 import random
-import re
 import signal
 import stat
 import sys
@@ -19,51 +16,44 @@ import tempfile
 import weakref
 from typing import Any
 
-from dlmagic.launch import openmp
+from dlmagic.launch import openmp, threads, writers
+from dlmagic.launch.reach import Reach
 from dlmagic.probe import descriptors, holdings, iterators, streams, system
 from dlmagic.probe.channel import own_descriptors
 from dlmagic.probe.patching import Patches, family
-from dlmagic.probe.walk import Walk
-
-_WRITERS = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
-
-
-def reachable(text: str, namespace: dict[str, Any]) -> Walk:
-    """What a cell can reach through the names that it mentions."""
-    names = (name for name in dict.fromkeys(re.findall(r"[^\W\d]\w*", text)) if not keyword.iskeyword(name))
-    return Walk(
-        {name: namespace[name] for name in names if name in namespace and name not in ("In", "Out", "exit", "quit")}
-    )
 
 
 class Isolation:
     """Made in the kernel just before the fork."""
 
-    def __init__(self, text: str, namespace: dict[str, Any]) -> None:
+    def __init__(self, reach: Reach, read_only: list[int], namespace: dict[str, Any]) -> None:
         # These references keep the kernel's objects alive in the child, where finalising them would do harm.
-        self._namespace, self._walk = dict(namespace), reachable(text, namespace)
+        self._namespace, self._reach = dict(namespace), reach
         self._last_error = [getattr(sys, f"last_{part}", None) for part in ("exc", "value", "traceback")]
-        self._writers = [node.value for node in self._walk.nodes if type(node.value) in _WRITERS]
+        self._writers, self._read_only = writers.plain_files(reach), read_only
         self._random_state = random.getstate()
-        self._threads = holdings.running_threads()
+        self._threads, self.lost_pools = holdings.running_threads(), threads.lost_pools()
         self.flush_writers()  # or both processes would write what is buffered
         self._files = files_being_read()
+        # The cell shares these positions with the kernel, whose next write must follow the cell's.
+        shared = {writer.fileno() for writer in self._writers}.intersection(self._files).difference(read_only)
+        self._shared = {fd: (_version(self._files.pop(fd)), descriptors.position(fd) or 0) for fd in shared}
         streams.flush_standard()
         self.openmp_paused = openmp.pause()
 
     def flush_writers(self) -> None:
         for writer in self._writers:
             with contextlib.suppress(OSError, ValueError):
-                if writer.writable():
-                    writer.flush()
+                writer.flush()
 
     def enter_child(self, scratch: str | None) -> None:
         gc.freeze()
         random.setstate(self._random_state)
         holdings.lost_threads.update(dict.fromkeys(self._threads, True))
-        for fd in self._files:
+        holdings.lost_pools[:] = self.lost_pools
+        for fd in {*self._files, *self._read_only}:
             with contextlib.suppress(OSError):
-                give_own_position(fd)
+                give_own_position(fd, fd in self._read_only)
         null = os.open(os.devnull, os.O_RDONLY)
         os.dup2(null, 0)
         os.close(null)
@@ -74,19 +64,15 @@ class Isolation:
         _reset_progress_bars()
 
     def leave_kernel(self) -> None:
-        """Where the cell has added to a file that the kernel was at the end of, the kernel must write after that."""
-        for fd, before in self._files.items():
+        """A file that the cell has only read gets its position back."""
+        for fd, (version, position) in self._shared.items():
             with contextlib.suppress(OSError):
-                now = os.fstat(fd)
-                at_end = descriptors.position(fd) == before.st_size
-                if now.st_ino == before.st_ino and now.st_size > before.st_size and at_end and _access(fd) == os.O_RDWR:
-                    os.lseek(fd, 0, os.SEEK_END)
+                if _version(os.fstat(fd)) == version:
+                    os.lseek(fd, position, os.SEEK_SET)
 
 
-def _access(fd: int) -> int:
-    import fcntl
-
-    return fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE
+def _version(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def files_being_read() -> dict[int, os.stat_result]:
@@ -94,18 +80,17 @@ def files_being_read() -> dict[int, os.stat_result]:
     for fd in system.open_descriptors():
         with contextlib.suppress(OSError):
             status = os.fstat(fd)
-            if fd > 2 and fd not in own_descriptors and stat.S_ISREG(status.st_mode) and _access(fd) != os.O_WRONLY:
+            if fd > 2 and fd not in own_descriptors and stat.S_ISREG(status.st_mode) and descriptors.access(fd)[0]:
                 files[fd] = status
     return files
 
 
-def give_own_position(fd: int) -> None:
+def give_own_position(fd: int, read_only: bool = False) -> None:
     """The cell's workers still share this descriptor with the cell, as they would in the kernel."""
     import fcntl
 
-    private = os.open(
-        f"/proc/self/fd/{fd}", fcntl.fcntl(fd, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND | os.O_DIRECT)
-    )
+    kept = os.O_DIRECT if read_only else os.O_ACCMODE | os.O_APPEND | os.O_DIRECT
+    private = os.open(f"/proc/self/fd/{fd}", fcntl.fcntl(fd, fcntl.F_GETFL) & kept)
     try:
         os.lseek(private, os.lseek(fd, 0, os.SEEK_CUR), os.SEEK_SET)
         os.dup2(private, fd, inheritable=os.get_inheritable(fd))

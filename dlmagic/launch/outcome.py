@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dlmagic.errors import RunCrashed, RunTimeout
-from dlmagic.launch import keep, reraise
+from dlmagic.launch import reraise
 from dlmagic.launch.cell import Cell
 from dlmagic.launch.choice import choose
 from dlmagic.launch.frontend import Frontend
@@ -30,10 +30,8 @@ def run_cell(shell: Any, cell: Cell, options: Options, frontend: Frontend) -> Ou
     supervisor = Supervisor(options, frontend, choice.name, choice.reason)
     run = supervisor.run
     run.cell = secrets.mask(cell.text[:50_000])
+    run.notes += choice.notes
     own_exception = choice.launch(shell, cell, supervisor)
-    if options.keep and choice.name != "kernel":
-        run.kept, notes = keep.unpack(supervisor.from_cell.get("kept", {}), options.keep, shell.user_ns)
-        run.notes += notes
     return conclude(supervisor, own_exception)
 
 
@@ -69,6 +67,8 @@ def conclude(supervisor: Supervisor, own_exception: BaseException | None) -> Out
 def _without_error(run: Run, options: Options) -> BaseException:
     if run.status == "interrupted":
         return KeyboardInterrupt()
+    if run.status == "timeout" and (pool := run.process.lost_pool()):
+        return RunTimeout(f"The cell waited for {pool}, whose threads stayed in the kernel. Use --launch kernel.")
     if run.status == "timeout":
         loader = next((loader.name for loader in run.loaders if loader.waiting), "a loader")
         return RunTimeout(f"The cell waited more than {options.timeout:g} s for {loader}.")

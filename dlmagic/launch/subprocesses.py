@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
-from typing import Protocol
+from typing import Any, Protocol
 
+from dlmagic.keeping import receiving
+from dlmagic.keeping.kinds import Table
+from dlmagic.keeping.receiving import Handover
+from dlmagic.launch import patience
+from dlmagic.launch.patience import Patience
 from dlmagic.launch.supervisor import TICK, Supervisor
 from dlmagic.record import page
+from dlmagic.record.model import Finding
 
 _GRACE_SECONDS = 1.0  # for the cell's `finally` blocks after an interrupt
 
@@ -45,11 +53,18 @@ def counting_interrupts(wake: Callable[[], None]) -> Iterator[list[int]]:
             signal.signal(signal.SIGINT, before or signal.default_int_handler)
 
 
-def supervise(supervisor: Supervisor, start: Callable[[], Child]) -> None:
-    status = "crashed"
-    with counting_interrupts(supervisor.hub.wake) as interrupts:
+def supervise(
+    supervisor: Supervisor,
+    start: Callable[[Handover | None], Child],
+    table: Callable[[], Table],
+    namespace: dict[str, Any],
+) -> None:
+    """`table` gives the notebook's objects as the subprocess will know them, for --keep."""
+    status, names = "crashed", supervisor.options.keep
+    with counting_interrupts(supervisor.hub.wake) as interrupts, contextlib.ExitStack() as cleanup:
         try:
-            child = start()
+            handover = cleanup.enter_context(receiving.handover(table())) if names else None
+            child = start(handover)
             try:
                 supervisor.may_signal, supervisor.run.process.pid = child.contains, child.pid
                 status = _follow(supervisor, child, interrupts)
@@ -57,13 +72,15 @@ def supervise(supervisor: Supervisor, start: Callable[[], Child]) -> None:
                 _end(supervisor, child)
         finally:
             supervisor.finish(status)
+        if handover:
+            receiving.take_over(handover, supervisor.from_cell.get("kept"), names, namespace, supervisor.run)
 
 
 def _follow(supervisor: Supervisor, child: Child, interrupts: list[int]) -> str:
     from_cell, cell = supervisor.from_cell, supervisor.recorder.cell
 
     def over() -> bool:
-        return "done" in from_cell or child.exit_code() is not None
+        return "ran" in from_cell or child.exit_code() is not None
 
     while not over() and not interrupts and not supervisor.timed_out():
         supervisor.step(0.005 if cell.left else TICK)
@@ -72,21 +89,58 @@ def _follow(supervisor: Supervisor, child: Child, interrupts: list[int]) -> str:
         supervisor.collect_stacks(supervisor.connected())
         supervisor.freeze()
         child.interrupt()
-        supervisor.step_until(lambda: over() or "keeping" in from_cell, _GRACE_SECONDS)
-        asked = len(interrupts)
-        while "keeping" in from_cell and not over() and len(interrupts) == asked:
-            supervisor.step()
+        if supervisor.step_until(over, _GRACE_SECONDS):
+            _see_out(supervisor, child, interrupts, patience.BRIEF_SECONDS)
         return status
-    if "done" not in from_cell:
+    if "ran" not in from_cell:
         supervisor.drain()
-    failed = "done" not in from_cell or from_cell["done"]["failed"]
+    failed = "ran" not in from_cell or from_cell["ran"]["failed"]
     if failed:
         supervisor.drain()
         supervisor.collect_stacks([worker for worker in supervisor.workers() if worker.page.phase != "idle"])
-    if "done" in from_cell:
-        return "failed" if failed else "ok"
-    cell.set_exit_code(child.exit_code() or 0)
-    return "crashed"
+    if "ran" not in from_cell:
+        cell.set_exit_code(child.exit_code() or 0)
+        return "crashed"
+    interrupted = _see_out(supervisor, child, interrupts, supervisor.options.timeout)
+    return "interrupted" if interrupted else "failed" if failed else "ok"
+
+
+def _see_out(supervisor: Supervisor, child: Child, interrupts: list[int], limit: float | None) -> bool:
+    """Wait while the subprocess finishes its threads, --keep and its files. Returns whether the user cut that short."""
+    from_cell, before = supervisor.from_cell, len(interrupts)
+    heard, waiting, told, deadline = before, None, False, math.inf
+    while "done" not in from_cell and child.exit_code() is None and time.monotonic() < deadline:
+        supervisor.step(0.005 if supervisor.recorder.cell.left else TICK)
+        step, asked, heard = from_cell.get("ending"), len(interrupts) > heard, len(interrupts)
+        if "done" in from_cell or not step or ("keeping" in from_cell and "kept" not in from_cell):
+            deadline = 0 if asked else math.inf
+            continue
+        if not waiting or waiting.step is not step:
+            waiting, told, deadline = (
+                Patience(step, child.pid, patience.BRIEF_SECONDS if heard else limit),
+                False,
+                math.inf,
+            )
+        if not told and step["patient"] and waiting.waited > patience.BRIEF_SECONDS:
+            told = True
+            supervisor.frontend.write(
+                2, f"[dlmagic] The cell has ended. Waiting for {step['what']}; interrupt to stop.\n"
+            )
+        workers = {member.process.pid for member in supervisor.workers()}
+        if deadline == math.inf and (asked or waiting.has_run_out(workers)):
+            supervisor.recorder.note(_cut_off(f"{step['what']} had not finished"))
+            supervisor.freeze()
+            child.interrupt()
+            deadline = time.monotonic() + _GRACE_SECONDS
+    supervisor.drain()
+    if "done" not in from_cell and child.exit_code() is not None:
+        supervisor.recorder.note(_cut_off(f"its files were being closed when it died with code {child.exit_code()}"))
+    return len(interrupts) > before
+
+
+def _cut_off(what: str) -> Finding:
+    title = f"The cell's subprocess ended early: {what}."
+    return Finding("cut-off", "info", title, fix="With --launch kernel, what the cell starts goes on after it.")
 
 
 def _end(supervisor: Supervisor, child: Child) -> None:

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from dlmagic import headroom
 from dlmagic.launch import machine, meter
 from dlmagic.launch.frontend import Frontend
 from dlmagic.launch.hub import Hub, Peer
@@ -26,7 +27,9 @@ TICK = 0.21
 _UPDATE_EVERY = 0.8  # unless there is news
 _MEASURE_EVERY = 1.0
 _ROUTINE = ("gauges", "fetched", "progress", "stream", "output", "message")
+_FAREWELLS = ("ran", "ending", "keeping", "kept", "done")
 _SILENT_SECONDS = 1.5
+_LOST_POOL_SECONDS = 10
 _ALL_STREAMS_KEEP = 200_000
 
 # Held while a supervisor's thread opens descriptors or prints, so that a worker is never forked in the middle.
@@ -52,6 +55,7 @@ if hasattr(os, "register_at_fork"):
 
 class Supervisor:
     def __init__(self, options: Options, frontend: Frontend, launch: str, reason: str = "") -> None:
+        headroom.check()
         self.options = options
         self.frontend = frontend
         self.run = Run(
@@ -62,7 +66,7 @@ class Supervisor:
         self.hub = Hub(self)
         self.invitation = Invitation(self.hub.address, self.hub.token, self.recorder.began, outlives=launch == "kernel")
         self.may_signal: Callable[[int], bool] = lambda pid: False  # the launch knows which processes are its own
-        self.from_cell: dict[str, Event] = {}  # the last "keeping", "kept" and "done"
+        self.from_cell: dict[str, Event] = {}  # the last of each of _FAREWELLS
         self.muted = False
         self._members: dict[Peer, Member] = {}
         self._relay = Relay(frontend.write)
@@ -91,7 +95,7 @@ class Supervisor:
             elif kind == "source":
                 self.run.launch_seconds = self.run.launch_seconds or round(time.monotonic() - self.recorder.began, 3)
                 _remember_source(event, self.frontend.shell)
-            elif kind in ("keeping", "kept", "done"):
+            elif kind in _FAREWELLS:
                 self.from_cell[kind] = event
             else:
                 self.recorder.apply(self._members[peer], peer.hello, event)
@@ -156,7 +160,11 @@ class Supervisor:
         return max(0.0, (time.monotonic_ns() - since) / 1e9) if since else 0.0
 
     def timed_out(self) -> bool:
-        return self.options.timeout is not None and self.waiting() > self.options.timeout
+        """A wait that the launch itself has made endless is ended even with no --timeout."""
+        limit, process = self.options.timeout, self.run.process
+        if process.stall and process.stall.seconds > (limit or _LOST_POOL_SECONDS) and process.lost_pool():
+            return True
+        return limit is not None and self.waiting() > limit
 
     def collect_stacks(self, members: list[Member]) -> None:
         def answered() -> bool:

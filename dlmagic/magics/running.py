@@ -11,6 +11,7 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class
 from IPython.core.magic_arguments import argument, magic_arguments
 
+from dlmagic import headroom
 from dlmagic.errors import LaunchError
 from dlmagic.magics import arguments
 from dlmagic.record.options import Options
@@ -78,6 +79,7 @@ class RunMagics(Magics):
         or --launch kernel. Files that it writes are written for real.
         """
         __tracebackhide__ = True
+        self._need_descriptors()
         from dlmagic import session
         from dlmagic.launch.cell import Cell, current_number
 
@@ -97,6 +99,14 @@ class RunMagics(Magics):
             error = refusal.with_traceback(None)
         if error:
             raise_in_cell(self.shell, error)
+
+    def _need_descriptors(self) -> None:
+        __tracebackhide__ = True
+        try:
+            return headroom.check()
+        except LaunchError as refusal:
+            error = refusal.with_traceback(None)
+        raise_in_cell(self.shell, error)
 
     def _review(self, verifying: bool, memory: Any) -> None:
         from dlmagic.remedy import names

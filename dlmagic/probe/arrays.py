@@ -54,7 +54,7 @@ def _without_overrides(tensor: Any) -> Any:
     return _PLAIN if plain else torch._C.DisableTorchFunction()
 
 
-def _ask(array: Any, name: str) -> Any:
+def attribute(array: Any, name: str) -> Any:
     """An attribute as numpy or torch defines it, whatever a subclass has put in its place."""
     if not is_tensor(array):
         return getattr(np.ndarray, name).__get__(array)
@@ -63,7 +63,7 @@ def _ask(array: Any, name: str) -> Any:
 
 
 @per_class
-def _dispatches(cls: type) -> bool:
+def dispatches(cls: type) -> bool:
     """Wrapper subclasses and fake tensors compute in Python. Their address, if they give one, points at nothing."""
     tensor = sys.modules["torch"].Tensor
     return any("__torch_dispatch__" in vars(base) for base in cls.__mro__ if base not in tensor.__mro__)
@@ -79,28 +79,32 @@ def _dtype_name(dtype: Any) -> str:
 def dtype_of(value: Any) -> str:
     """Empty for what is neither an array nor a numpy scalar."""
     family = _family(type(value))
-    return _dtype_name(value.dtype if family == "scalar" else _ask(value, "dtype")) if family else ""
+    return _dtype_name(value.dtype if family == "scalar" else attribute(value, "dtype")) if family else ""
 
 
 def shape_of(value: Any) -> list[int]:
     """Empty where it has no plain one, as for a nested tensor."""
-    if is_tensor(value) and _ask(value, "is_nested"):
+    if is_tensor(value) and attribute(value, "is_nested"):
         return []
-    shape = list(_ask(value, "shape"))
+    shape = list(attribute(value, "shape"))
     return shape if all(type(size) is int for size in shape) else []
 
 
 def requires_grad(value: Any) -> bool:
-    return is_tensor(value) and bool(_ask(value, "requires_grad"))
+    return is_tensor(value) and bool(attribute(value, "requires_grad"))
+
+
+def grad_of(tensor: Any) -> Any:
+    return attribute(tensor, "grad") if attribute(tensor, "is_leaf") else None
 
 
 def nbytes(value: Any) -> int:
-    return int(math.prod(shape_of(value)) * _ask(value, "dtype").itemsize)
+    return int(math.prod(shape_of(value)) * attribute(value, "dtype").itemsize)
 
 
 def held_bytes(value: Any) -> int:
     """A small view keeps the whole of its base alive."""
-    base = _ask(value, "_base" if is_tensor(value) else "base")
+    base = attribute(value, "_base" if is_tensor(value) else "base")
     return nbytes(base if is_array(base) else value)
 
 
@@ -182,13 +186,13 @@ def non_finite(value: Any) -> str:
 def backing_map(value: Any) -> Any:
     """The mmap behind a numpy array, if there is one."""
     while _family(type(value)) == "numpy" or type(value) is memoryview:
-        value = value.obj if type(value) is memoryview else _ask(value, "base")
+        value = value.obj if type(value) is memoryview else attribute(value, "base")
     return value if type(value) is mmap.mmap else None
 
 
 def storage_of(tensor: Any) -> Any:
     """None for a sparse or other tensor that has no single storage."""
-    if not _dispatches(type(tensor)):
+    if not dispatches(type(tensor)):
         with _without_overrides(tensor), contextlib.suppress(RuntimeError):
             return sys.modules["torch"].Tensor.untyped_storage(tensor)
     return None
@@ -215,7 +219,7 @@ def is_shared(value: Any) -> bool:
         return view(value) is None or bool(storage_of(value).is_shared())
     base = value
     while _family(type(base)) == "numpy":
-        base = _ask(base, "base")
+        base = attribute(base, "base")
     return is_shared(base) if is_tensor(base) else base is not None and type(base) not in (bytes, bytearray)
 
 

@@ -88,6 +88,11 @@ def global_names(code: CodeType) -> tuple[str, ...]:
 
 
 @functools.lru_cache(1024)
+def imports(code: CodeType) -> tuple[str, ...]:
+    return tuple(step.argval for part in nested(code) for step in instructions(part) if step.opname == "IMPORT_NAME")
+
+
+@functools.lru_cache(1024)
 def incremented(code: CodeType) -> frozenset[str]:
     """Names that the code adds to, as in `self.seen += 1`; "[]" stands for any item of a container."""
     found = set()

@@ -39,16 +39,22 @@ jupyter_descriptors: set[tuple[int, int]] = set()
 _torch_pipes: set[tuple[int, int]] = set()
 
 
-def remember_jupyter_descriptors() -> None:
-    jupyter_descriptors.clear()
-    server_logs = set()
+def server_logs() -> set[int]:
+    """The inodes of the files that the kernel's own output went to, before ipykernel took it over."""
+    inodes = set()
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, AttributeError, TypeError):
-            server_logs.add(os.fstat(stream._original_stdstream_copy).st_ino)  # type: ignore[union-attr]
+            inodes.add(os.fstat(stream._original_stdstream_copy).st_ino)  # type: ignore[union-attr]
+    return inodes
+
+
+def remember_jupyter_descriptors() -> None:
+    jupyter_descriptors.clear()
+    logs = server_logs()
     for fd in system.open_descriptors() if "ipykernel" in sys.modules else ():
         with system.may_fail:
             status = os.fstat(fd)
-            if not stat.S_ISREG(status.st_mode) or status.st_ino in server_logs:
+            if not stat.S_ISREG(status.st_mode) or status.st_ino in logs:
                 jupyter_descriptors.add((fd, status.st_ino))
 
 
@@ -109,7 +115,7 @@ def survey(walk: Walk | None) -> tuple[list[Descriptor], dict[str, int]]:
         if not (status := status_of(fd)):
             continue
         node = nodes.get(fd)
-        kind, target = _classify(fd, status, node)
+        kind, target = classify(fd, status, node)
         counts[kind] += 1
         if (kind == "file" and (node or counts[kind] <= MAX_LISTED)) or (node and kind in ("socket", "pipe", "device")):
             listed.append((fd, kind, target, node))
@@ -117,7 +123,7 @@ def survey(walk: Walk | None) -> tuple[list[Descriptor], dict[str, int]]:
     return [_describe(*entry) for entry in listed[:MAX_LISTED]], dict(counts)
 
 
-def _classify(fd: int, status: os.stat_result, node: Node | None) -> tuple[str, str]:
+def classify(fd: int, status: os.stat_result, node: Node | None = None) -> tuple[str, str]:
     if fd <= 2 or fd in own_descriptors:
         return "standard" if fd <= 2 else "dlmagic", ""
     if not node and (fd, status.st_ino) in jupyter_descriptors:
@@ -147,7 +153,7 @@ def _target(fd: int, node: Node | None) -> str:
 
 def _describe(fd: int, kind: str, target: str, node: Node | None) -> Descriptor:
     entry = Descriptor(fd, kind, secrets.mask(target), position(fd) if kind == "file" else None)
-    entry.readable, entry.writable = _access(fd, node)
+    entry.readable, entry.writable = access(fd, node)
     if node:
         owner = node.wrapper()
         entry.owner, entry.owner_type, entry.holder = owner.path, owner.type, owner.holder
@@ -161,7 +167,8 @@ def _describe(fd: int, kind: str, target: str, node: Node | None) -> Descriptor:
     return entry
 
 
-def _access(fd: int, node: Node | None) -> tuple[bool, bool]:
+def access(fd: int, node: Node | None = None) -> tuple[bool, bool]:
+    """Whether it is open for reading, and for writing."""
     if node and type(node.value) is io.FileIO:
         return node.value.readable(), node.value.writable()
     if sys.platform == "win32":

@@ -19,6 +19,7 @@ _HANDLE_VERBS = {"read", "seek", "begin", "cursor", "execute", "fetch", "recv", 
 
 # Threads that were running when this process was forked, by id(); True if the fork was dlmagic's own.
 lost_threads: dict[int, bool] = {}
+lost_pools: list[str] = []  # the packages whose pools dlmagic's own fork left without threads
 
 
 def running_threads() -> list[int]:

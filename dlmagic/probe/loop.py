@@ -10,9 +10,10 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
-from dlmagic.probe import code, descriptors, frames, objects, origins, postmortem, pulse, sources, system
+from dlmagic.probe import code, descriptors, frames, holdings, objects, origins, postmortem, pulse, sources, system
 from dlmagic.probe.budget import Budget
 from dlmagic.probe.channel import Channel
 from dlmagic.probe.gauges import Gauges
@@ -160,8 +161,8 @@ class LoopProbe:
             progress: Any = (fetching.fetches, slots[page.INDEX])
         elif slots[page.WAITING_SINCE]:
             progress = slots[page.WAITING_SINCE]
-        else:  # outside any loader, only a wait on another thread can be the launch's doing
-            progress = (id(frame), self._batches) if frame and frame.f_code.co_filename == threading.__file__ else None
+        else:
+            progress = (waiting, self._batches) if (waiting := _waiting_for_lost_threads(frame)) else None
         del frame
         self._stalls.check(self.channel, thread, progress, fetching)
         if flush or slots[page.STACK_REQUESTS]:
@@ -189,6 +190,17 @@ class LoopProbe:
             with self.shield:
                 described, packed = frames.describe_error(error), postmortem.pack(error)
                 self.channel.send("error", error=described, exception=packed, **_source_of(error))
+
+
+def _waiting_for_lost_threads(frame: FrameType | None) -> int | None:
+    """Outside any loader, only that is a stall worth reporting: it is the launch's doing. Gives a frame's id."""
+    if frame and holdings.lost_threads and frame.f_code.co_filename == threading.__file__:
+        return id(frame)
+    while frame and holdings.lost_pools and not code.is_user_file(frame.f_code.co_filename):
+        if str(frame.f_globals.get("__name__")).partition(".")[0] in holdings.lost_pools:
+            return id(frame)
+        frame = frame.f_back
+    return None
 
 
 def _source_of(error: BaseException) -> dict[str, Any]:

@@ -48,10 +48,14 @@ def _storage(cls: type) -> tuple[Any, list[tuple[str, Any]]]:
     return holder, slots
 
 
+def instance_dict(value: Any) -> Any:
+    holder = _storage(type(value))[0]
+    return holder.__get__(value) if holder else None
+
+
 def attributes(value: Any) -> dict[str, Any]:
     """An instance's `__dict__` and slots."""
-    holder, slots = _storage(type(value))
-    stored = holder.__get__(value) if holder else None
+    stored, slots = instance_dict(value), _storage(type(value))[1]
     found = {k: v for k, v in list(dict.items(stored)) if type(k) is str} if isinstance(stored, dict) else {}
     for name, member in slots:
         try:

@@ -124,6 +124,7 @@ def _describe(thread: int, reporter: Reporter | None) -> Stall:
         for each in threading.enumerate()
         if each.ident != thread and each.name not in (NAME, "QueueFeederThread") and type(each).__name__ != "TMonitor"
     ]
+    stall.alone = not others
     if thread == threading.main_thread().ident and not others:
         stall.lone_futex = system.waits_on_private_futex(os.getpid())
     if reporter and checks:

@@ -132,7 +132,7 @@ def waits_on_private_futex(task: int) -> bool:
     return len(call) > 4 and call[0] == futex and bool(int(call[2], 16) & 128) and not int(call[4], 16)
 
 
-def _mappings(pid: int) -> Iterator[tuple[range, str, int, str]]:
+def mappings(pid: int) -> Iterator[tuple[range, str, int, str]]:
     """Addresses, permissions, offset in the file and its path."""
     for line in read(f"/proc/{pid}/maps").splitlines() if HAS_PROC else ():
         parts = line.split(maxsplit=5)
@@ -144,7 +144,7 @@ def _mappings(pid: int) -> Iterator[tuple[range, str, int, str]]:
 def mapped_files(pid: int) -> dict[str, int]:
     """For each mapped file other than a library, the end of the furthest mapping in it."""
     ends: dict[str, int] = {}
-    for addresses, _, offset, path in _mappings(pid):
+    for addresses, _, offset, path in mappings(pid):
         if ".so" not in os.path.basename(path):
             ends[path] = max(ends.get(path, 0), offset + len(addresses))
     return ends
@@ -152,7 +152,7 @@ def mapped_files(pid: int) -> dict[str, int]:
 
 def mapping_at(address: int) -> tuple[str, int, str] | None:
     """The file that is mapped at an address of this process, the offset in it, and the permissions."""
-    for addresses, permissions, offset, path in _mappings(os.getpid()):
+    for addresses, permissions, offset, path in mappings(os.getpid()):
         if address in addresses:
             return path, offset + address - addresses.start, permissions
     return None

@@ -61,6 +61,8 @@ class Node:
 class Walk:
     """Holds strong references, so it must not outlive the check that made it."""
 
+    skipped_methods: tuple[str, ...] = _NOT_FETCHING
+
     def __init__(self, roots: dict[str, Any], limit: int = NODE_LIMIT, skip: Any = None) -> None:
         self.nodes: list[Node] = []
         self.functions: list[FunctionType] = []
@@ -74,7 +76,7 @@ class Walk:
                 if id(node.value) in seen:
                     continue
                 seen.add(id(node.value))
-                if node.depth < _MAX_DEPTH and len(queue) < limit and not _is_opaque(cls):
+                if node.depth < _MAX_DEPTH and len(queue) < limit and not self._is_opaque(cls):
                     queue.extend(self._children(node))
             self.nodes.append(node)
         self.complete = not queue
@@ -97,6 +99,22 @@ class Walk:
                 pending += methods.pop(name, []) if name not in _NOT_FETCHING else []
         return found
 
+    def _is_opaque(self, cls: type) -> bool:
+        return is_opaque(cls)
+
+    def _entries(self, container: Any) -> list[tuple[Any, Any]]:
+        count = objects.size(container)
+        entries = objects.items(container, _SMALL if count <= _SMALL else 2)
+        if count > _SMALL and not all(_is_data(item) for _, item in entries):
+            return objects.items(container, 2 * _SMALL)  # shards or parts, not rows
+        return entries
+
+    def _stored(self, value: Any) -> dict[str, Any]:
+        stored = objects.attributes(value)
+        if objects.is_a(value, "torch.nn", "Module"):
+            return {name: item for name, item in stored.items() if name != "training" and "_hook" not in name}
+        return stored
+
     def _children(self, node: Node) -> Iterator[Node]:
         value, cls = node.value, type(node.value)
         if cls is FunctionType:
@@ -114,16 +132,14 @@ class Walk:
                 yield from self._of_class(value, node)
         elif ModuleType not in cls.__mro__:
             if objects.container_base(cls):
-                yield from _of_container(node)
+                yield from _of_container(node, self._entries(value))
             if objects.container_base(cls) is not cls:
                 yield from self._of_instance(node)
 
     def _of_instance(self, node: Node) -> Iterator[Node]:
         value, cls = node.value, type(node.value)
-        user, stored = code.is_user_class(cls), objects.attributes(value)
-        if objects.is_a(value, "torch.nn", "Module"):
-            stored = {name: item for name, item in stored.items() if name != "training" and "_hook" not in name}
-        for name, item in stored.items():
+        user = code.is_user_class(cls)
+        for name, item in self._stored(value).items():
             if name == "__wrapped__" or not name.startswith("__"):
                 step = f".{name}" if name.isidentifier() and not keyword.iskeyword(name) else f"<{name[:40]}>"
                 yield Node(item, node.path + step, name, node, cls.__name__, user)
@@ -142,7 +158,7 @@ class Walk:
             for name, item in _class_data(base, user):
                 yield Node(item, f"{node.path}.{name}", name, node, base.__name__, user)
             for name, function in _methods(base) if user else ():
-                if name not in _NOT_FETCHING:
+                if name not in self.skipped_methods:
                     yield from self._of_function(function, node, f".{name}")
 
     def _of_function(self, function: FunctionType, node: Node, step: str = "") -> Iterator[Node]:
@@ -177,11 +193,8 @@ def _child(node: Node, value: Any, step: str) -> Node:
     return Node(value, node.path + step, node.name, node, node.holder, node.user)
 
 
-def _of_container(node: Node) -> Iterator[Node]:
+def _of_container(node: Node, entries: list[tuple[Any, Any]]) -> Iterator[Node]:
     base, count = objects.container_base(type(node.value)), objects.size(node.value)
-    entries = objects.items(node.value, _SMALL if count <= _SMALL else 2)
-    if count > _SMALL and not all(_is_data(item) for _, item in entries):
-        entries = objects.items(node.value, 2 * _SMALL)  # shards or parts, not rows
     for key, item in entries:
         if type(item) in objects.SCALARS and (base is not dict and count > 8 or count > _SMALL):
             continue
@@ -193,7 +206,7 @@ def _of_container(node: Node) -> Iterator[Node]:
 
 def _is_data(value: Any, depth: int = 2) -> bool:
     cls = type(value)
-    if cls in objects.SCALARS or _is_opaque(cls):
+    if cls in objects.SCALARS or is_opaque(cls):
         return True
     if objects.container_base(cls):
         return not depth or all(_is_data(item, depth - 1) for _, item in objects.items(value, 8))
@@ -205,7 +218,7 @@ def _is_dataset(value: Any) -> bool:
 
 
 @per_class
-def _is_opaque(cls: type) -> bool:
+def is_opaque(cls: type) -> bool:
     if cls.__name__ in ("ReferenceType", "ProxyType", "CallableProxyType", "frame", "traceback", "code"):
         return True
     homes = [f"{code.module_of(base)}." for base in cls.__mro__]

@@ -122,6 +122,7 @@ class Stall:
     busy: bool = False  # using the processor, as opposed to blocked
     holds_gil: bool = False  # in native code that lets no other thread run, so little more is known
     suspended: bool = False  # by SIGSTOP or a debugger
+    alone: bool = False  # its process has no other Python thread of the user's or a library's
     lone_futex: bool = False  # waits on an in-process lock, and no thread is there to release it
     touched: list[str] = field(default_factory=list)
     holdings: list[Holding] = field(default_factory=list)  # the touched ones as they are now, and lost threads

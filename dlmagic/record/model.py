@@ -43,6 +43,15 @@ class Process:
     history: list[Gauge] = field(default_factory=list)
     cpu_percent: float | None = None
     private_memory: int | None = None
+    lost_pools: list[str] = field(default_factory=list)  # packages whose threads dlmagic's fork left in the kernel
+
+    def lost_pool(self) -> str | None:
+        """The one that it is asleep in, with no thread of its own that could wake it."""
+        stall = self.stall
+        if not stall or stall.busy or not (stall.alone or stall.holds_gil):
+            return None
+        calls = list(itertools.takewhile(lambda frame: not frame.user, reversed(stall.frames)))
+        return next((name for name in self.lost_pools if any(frame.is_in(f"/{name}/") for frame in calls)), None)
 
 
 @dataclass

@@ -55,7 +55,8 @@ def run_job(
     name = own_name or _NAME
     shell.user_ns[name] = value
     try:
-        return session.run_and_diagnose(shell, Cell(call_text(function, name, **plain)), options, listener)
+        cell = Cell(call_text(function, name, **plain), experiment=True)
+        return session.run_and_diagnose(shell, cell, options, listener)
     except LaunchError as error:
         raise Refusal(one_line(str(error), 600)) from None
     finally:

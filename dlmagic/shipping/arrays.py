@@ -9,7 +9,7 @@ import pickle
 import sys
 from typing import IO, Any
 
-from dlmagic.probe import objects
+from dlmagic.probe import arrays, objects
 from dlmagic.shipping import files
 
 _SMALL_BASE = 64 << 20
@@ -29,7 +29,7 @@ class Buffers:
         self.layout.append((self._kinds.get(id(buffer), "bytes"), self.views[-1].nbytes))
 
     def reduce(self, value: Any) -> Any:
-        """The pickle recipe of a storage, a memory map or a view, or None for anything else."""
+        """The pickle recipe of a storage, a memory map, a view or a tensor with a gradient; else None."""
         numpy = sys.modules.get("numpy")
         if numpy and type(value) in (numpy.ndarray, numpy.memmap):
             return _reduce_array(value, numpy)
@@ -40,11 +40,13 @@ class Buffers:
             buffer = self._storages.setdefault(value._cdata, (value, self._lend(value)))[1]
             self._kinds[id(buffer)] = "shared tensor" if value.is_shared() else "tensor"
             return _untyped, (buffer,)
+        if arrays.is_tensor(value) and (grad := arrays.grad_of(value)) is not None:  # torch's own recipe drops it
+            return *value.__reduce_ex__(5), grad, None, None, _set_grad
         return None
 
     @staticmethod
     def _lend(storage: Any) -> pickle.PickleBuffer:
-        return pickle.PickleBuffer(_memory_of(storage))
+        return pickle.PickleBuffer(memory_of(storage))
 
 
 def receive(stream: IO[bytes], kind: str, size: int) -> Any:
@@ -55,14 +57,18 @@ def receive(stream: IO[bytes], kind: str, size: int) -> Any:
         import torch
 
         target = torch.UntypedStorage(size)
-        memory = _memory_of(target.share_memory_() if kind == "shared tensor" else target)
+        memory = memory_of(target.share_memory_() if kind == "shared tensor" else target)
     if stream.readinto(memory) != size:  # type: ignore[attr-defined]
         raise EOFError("the kernel stopped sending")
     return target
 
 
-def _memory_of(storage: Any) -> Any:
+def memory_of(storage: Any) -> Any:
     return (ctypes.c_char * storage.nbytes()).from_address(storage.data_ptr()) if storage.nbytes() else bytearray()
+
+
+def _set_grad(tensor: Any, grad: Any) -> None:
+    tensor.grad = grad
 
 
 def _untyped(storage: Any) -> Any:

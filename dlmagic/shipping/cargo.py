@@ -93,8 +93,10 @@ class Cargo:
             except Exception as error:
                 why = str(error) if isinstance(error, files.CannotTravel) else f"{type(error).__name__}: {error}"
                 raise _stranded(self._node_of(reversed(pickler.recent)), name, why) from None
+        self._pickler = pickler
         self.descriptors = dict(_bare_descriptors(walk))
-        self._writers = [(file, file.tell() == os.fstat(file.fileno()).st_size) for file in pickler.writers]
+        writers = [*pickler.writers, *settings.log_files()]
+        self._writers = [(file, file.tell() == os.fstat(file.fileno()).st_size) for file in writers]
         own = [module for name, module in sys.modules.copy().items() if _is_users(name, module, pickler.modules)]
         self._modules: dict[str, dict[str, Any]] = {name: {} for name in _submodules(values, set(mentioned))} | {
             module.__name__: settings.plain_globals(module) for module in own
@@ -113,6 +115,10 @@ class Cargo:
     def _path_of(self, value: Any, otherwise: str) -> str:
         return self._nodes[id(value)].path if id(value) in self._nodes else otherwise
 
+    def table(self) -> dict[int, Any]:
+        """The objects that were sent, under the keys that `receive` gives their copies."""
+        return dict(self._pickler.memo.copy().values())
+
     def send(self, stream: IO[bytes]) -> None:
         pickle.dump((list(self._values), self._modules, self._settings, self._buffers.layout), stream)
         for view in (*self._buffers.views, self._data.getbuffer()):
@@ -126,8 +132,8 @@ class Cargo:
                     file.seek(0, os.SEEK_END)
 
 
-def receive(stream: IO[bytes], namespace: dict[str, Any]) -> None:
-    """In the new interpreter. Raises Stranded."""
+def receive(stream: IO[bytes], namespace: dict[str, Any]) -> dict[int, Any]:
+    """In the new interpreter. Returns every object that arrived, by its key. Raises Stranded."""
     names, modules, captured, layout = pickle.load(stream)
     name = "an array"
     try:
@@ -140,6 +146,7 @@ def receive(stream: IO[bytes], namespace: dict[str, Any]) -> None:
         raise Stranded(f"{name} could not be rebuilt in a new interpreter ({type(error).__name__}: {error})") from None
     settings.restore(captured)  # last, since rebuilding may draw random numbers
     spawning.serve_new_processes()
+    return dict(unpickler.memo.copy())
 
 
 def _stranded(node: Node | None, name: str, why: str) -> Stranded:

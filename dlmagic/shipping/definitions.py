@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import io
 import linecache
 import marshal
@@ -10,7 +11,7 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Mapping
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import IO, Any
 
 import cloudpickle
@@ -28,6 +29,14 @@ def is_definition(value: Any) -> bool:
     if not issubclass(type(value), (type, FunctionType, _CACHED_FUNCTION)):
         return False
     return value.__module__ == "__main__" or "<" in getattr(value, "__qualname__", "")
+
+
+def reduce_module(value: Any) -> Any:
+    """The pickle recipe of a module that has a class of its own, as torch.backends.cudnn has; else None."""
+    if issubclass(type(value), ModuleType) and type(value) is not ModuleType:
+        name = next((name for name, module in sys.modules.copy().items() if module is value), None)
+        return name and (importlib.import_module, (name,))
+    return None
 
 
 class _Call:
@@ -65,7 +74,7 @@ class DefinitionPickler(cloudpickle.CloudPickler):
         if cls is _CACHED_FUNCTION and is_definition(value):
             reduced = _cache, (value.__wrapped__, value.cache_parameters())
         else:
-            reduced = super().reducer_override(value)
+            reduced = reduce_module(value) or super().reducer_override(value)
         if reduced is NotImplemented or not is_definition(value):
             return reduced
         make, arguments, *rest = reduced

@@ -26,6 +26,14 @@ def names_read(source: str) -> list[str]:
     return list(found)
 
 
+def names_set(source: str) -> set[str]:
+    try:
+        names = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name))
+        return {name.id for name in names if not isinstance(name.ctx, ast.Load)}
+    except (SyntaxError, ValueError, RecursionError):
+        return set()
+
+
 def _scan(nodes: Iterable[ast.AST | None], assigned: set[str], found: dict[str, None]) -> None:
     """A block that may not run gets a copy of `assigned`."""
     for node in nodes:

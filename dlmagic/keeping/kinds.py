@@ -1,0 +1,93 @@
+"""Which objects can be updated in place, and finding those that the notebook has."""
+
+from __future__ import annotations
+
+import array
+import contextlib
+import enum
+import gc
+import io
+import types
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from dlmagic.probe import arrays, code, generators, objects
+from dlmagic.probe.caching import per_class
+
+# "fixed" is only ever referred to. "native" has state that Python cannot set, so it is copied if it can be.
+Kind = Literal["fixed", "python", "tensor", "array", "buffer", "stream", "native"]
+Table = dict[int, Any]
+
+_DEFINITIONS = (type, types.FunctionType, types.ModuleType, types.CodeType, enum.Enum)
+_RUNNING = (types.FrameType, types.GeneratorType, types.TracebackType)
+# They belong to their process, and lead to all else that is in it.
+_MACHINERY = tuple(
+    f"{name}."
+    for name in "logging threading multiprocessing concurrent asyncio subprocess typing IPython ipykernel ipywidgets "
+    "traitlets comm zmq tqdm dlmagic".split()
+)
+_HEAP_TYPE = 1 << 9
+
+
+@per_class
+def kind_of(cls: type) -> Kind:
+    is_iterator = any(base.__name__ == "_BaseDataLoaderIter" for base in cls.__mro__)
+    if issubclass(cls, _DEFINITIONS + _RUNNING) or f"{code.module_of(cls)}.".startswith(_MACHINERY) or is_iterator:
+        return "fixed"
+    if arrays.is_array_type(cls):
+        return "array" if code.lookup(cls, "__array_interface__") else "tensor"
+    if cls in (bytearray, array.array):
+        return "buffer"
+    if cls in (io.BytesIO, io.StringIO):
+        return "stream"
+    if objects.container_base(cls):
+        return "native" if objects.container_base(cls) in (tuple, frozenset) else "python"
+    return "native" if any(map(_is_native, cls.__mro__[:-1])) else "python"
+
+
+def _is_native(cls: type) -> bool:
+    if code.module_of(cls) == "typing" or cls is types.SimpleNamespace:
+        return False
+    made_natively = type(vars(cls).get("__new__")) is types.BuiltinFunctionType
+    return (
+        made_natively
+        or not cls.__flags__ & _HEAP_TYPE
+        or type(vars(cls).get("__init__")) is types.WrapperDescriptorType
+    )
+
+
+def is_copied(value: Any) -> bool:
+    """Whether a new object takes its place. One that cannot be pickled, such as a lock or a file, stays as it is."""
+    if kind_of(type(value)) != "native" or generators.is_generator(value):
+        return False
+    with contextlib.suppress(Exception):
+        return type(value) in (tuple, frozenset) or bool(value.__reduce_ex__(5))
+    return False
+
+
+def hidden_tensors(value: Any) -> list[Any]:
+    """A TorchScript module holds its weights natively."""
+    return [*value.parameters(), *value.buffers()] if objects.is_a(value, "torch.jit", "ScriptModule") else []
+
+
+def table_of(kept: Iterable[Any], others: Iterable[Any], namespace: dict[str, Any]) -> Table:
+    """Before a fork, which keeps every id: all that the kept values hold, and whatever else they may come to hold."""
+    table: Table = {id(namespace): namespace}
+    level = list(kept)
+    while level:
+        found = {id(value): value for value in level if type(value) not in objects.SCALARS and id(value) not in table}
+        table.update(found)
+        inside = [value for value in found.values() if kind_of(type(value)) != "fixed"]
+        level = gc.get_referents(*inside) + [part for value in inside for part in _beside_referents(value)]
+    for value in others:
+        table.update(
+            {id(each): each for each in (value, *_beside_referents(value)) if type(each) not in objects.SCALARS}
+        )
+    return table
+
+
+def _beside_referents(value: Any) -> list[Any]:
+    kind = kind_of(type(value))
+    if kind == "tensor":
+        return [arrays.grad_of(value)]
+    return [arrays.attribute(value, "base")] if kind == "array" else hidden_tensors(value)

@@ -1,0 +1,209 @@
+"""Writers that keep state in the kernel's memory, such as an open zip, HDF5 file or database.
+
+A subprocess would write through a copy of that state. The kernel's own would know nothing of it, and its next
+write or close() would corrupt the file or drop what the cell wrote.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import io
+import logging
+import os
+import stat
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
+from typing import Any
+
+from dlmagic.launch.reach import FINISHERS, Reach
+from dlmagic.probe import code, descriptors, objects, system
+from dlmagic.probe.caching import per_class
+from dlmagic.probe.channel import own_descriptors
+from dlmagic.probe.walk import Node
+
+PLAIN_FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO)
+_PASS_THROUGH = ("functools", "tempfile", "codecs", "encodings", "_csv", "csv")
+_NOT_FILES = ("builtins", "_io", "_thread", "_multiprocessing", "_socket", "_ssl", "mmap", "numpy", "select", "torch")
+_ADDING = frozenset({"append", "appendleft", "extend", "add", "update", "setdefault", "put"})
+_WRITE_MODES = frozenset(mode + suffix for mode in "wax" for suffix in ("", "b", "t", "+", "b+", "+b"))
+_MAX_WRAPPERS = 3
+
+
+@dataclass
+class Writer:
+    reason: str
+    descriptors: list[int]
+
+
+def find(reach: Reach) -> Writer | None:
+    return next(_around_python_files(reach), None) or _native(reach) or next(_writing_when_closed(reach), None)
+
+
+def plain_files(reach: Reach) -> list[Any]:
+    """Python's own files that are open for writing. Flushed on both sides of a fork, they are safe to share."""
+    return [node.value for node in reach.nodes if type(node.value) in PLAIN_FILES and _is_writable(node.value)]
+
+
+def _is_writable(file: Any) -> bool:
+    """Only with nothing but Python's own layers below it, so that asking runs no other code."""
+    with contextlib.suppress(ValueError):  # closed or detached
+        while type(file) in PLAIN_FILES[:-1]:
+            file = file.buffer if type(file) is io.TextIOWrapper else file.raw
+        return type(file) is io.FileIO and file.writable() and file.fileno() > 2
+    return False
+
+
+def _named(node: Node) -> str:
+    outer = node.wrapper()
+    return f"{outer.path} ({outer.type})"
+
+
+def _around_python_files(reach: Reach) -> Iterator[Writer]:
+    for node in reach.nodes:
+        if type(node.value) is io.FileIO and _is_writable(node.value):
+            file = node.value
+            status = descriptors.status_of(file.fileno())
+            if status and not stat.S_ISCHR(status.st_mode) and (holder := _stateful_holder(reach, file)):
+                name = os.path.basename(file.name) if isinstance(file.name, str | os.PathLike) else "a pipe or file"
+                reason = f"{_named(holder)} writes to {name}, and keeps its state in the kernel's memory"
+                yield Writer(reason, [file.fileno()])
+
+
+def _stateful_holder(reach: Reach, file: Any) -> Node | None:
+    """Going outwards from the file. Bytes are a format, whose writer has to count them. Text is a log, unless its
+    holder has something left to do at the end."""
+    pending, seen = [(file, True, 0)], set()
+    while pending:
+        value, binary, wrappers = pending.pop()
+        for holder in (way.parent for way in reach.holders.get(id(value), ()) if way.holder and way.parent):
+            cls = type(holder.value)
+            if (id(holder.value), binary) in seen or cls is FunctionType or _is_plain_log(holder.value):
+                continue
+            seen.add((id(holder.value), binary))
+            if _passes_through(cls):
+                text = cls is io.TextIOWrapper or code.module_of(cls).startswith(("codecs", "encodings"))
+                pending.append((holder.value, binary and not text, wrappers))
+            elif _keeps_state(cls) and (binary or any(code.lookup(cls, name) for name in FINISHERS)):
+                return holder
+            elif wrappers < _MAX_WRAPPERS:
+                pending.append((holder.value, False, wrappers + 1))
+    return None
+
+
+def _passes_through(cls: type) -> bool:
+    plumbing = cls in (*PLAIN_FILES, MethodType, BuiltinFunctionType) or objects.container_base(cls) is cls
+    return plumbing or code.module_of(cls).partition(".")[0] in _PASS_THROUGH
+
+
+def _is_plain_log(value: Any) -> bool:
+    """A handler that writes each record at once, and never rotates. Whatever holds only a logger is no writer."""
+    emit = code.lookup(type(value), "emit")
+    return emit in (logging.StreamHandler.emit, logging.FileHandler.emit) or logging.Logger in type(value).__mro__
+
+
+def _bodies(cls: type) -> dict[str, CodeType]:
+    members = ((name, item) for base in reversed(cls.__mro__) for name, item in vars(base).items())
+    return {name: function.__code__ for name, item in members for function in code.functions_of(item)}
+
+
+@per_class
+def _keeps_state(cls: type) -> bool:
+    """Whether its methods change it between opening and closing. A native class cannot be read, and may."""
+    bodies = _bodies(cls)
+    used = [body for name, body in bodies.items() if name not in ("__init__", "__enter__", "__exit__", "close")]
+    steps = (step for body in used for step in code.instructions(body))
+    changes = any(step.opname in ("STORE_ATTR", "STORE_SUBSCR") or step.argrepr in _ADDING for step in steps)
+    return changes or any(code.names(body) & _ADDING for body in used) or not (bodies or code.is_user_class(cls))
+
+
+def _writing_when_closed(reach: Reach) -> Iterator[Writer]:
+    """It needs no descriptor until then, as with a shelf, or rows that are collected for a CSV file."""
+    for node in reach.nodes:
+        if _opens_a_file_to_finish(type(node.value)) and not _is_read_only(node.value):
+            yield Writer(f"{_named(node)} holds what it is given in the kernel's memory, and writes it later", [])
+
+
+@per_class
+def _opens_a_file_to_finish(cls: type) -> bool:
+    if not any(type(code.lookup(cls, name)) is FunctionType for name in FINISHERS):
+        return False
+    bodies, pending = _bodies(cls), list(FINISHERS)
+    while pending:
+        if body := bodies.pop(pending.pop(), None):
+            if "open" in code.names(body) and any(item in _WRITE_MODES for item in body.co_consts):
+                return _keeps_state(cls)
+            pending += code.names(body)
+    return False
+
+
+def _native(reach: Reach) -> Writer | None:
+    """A native library does not say which descriptor is whose, so any handle may be the one that writes."""
+    files = open_for_writing()
+    for node in reach.nodes if files else ():
+        files.pop(node.value.fileno() if type(node.value) is io.FileIO and not node.value.closed else -1, None)
+    handles = (node for node in reach.nodes if is_native_handle(type(node.value)) and not _is_read_only(node.value))
+    handle = next(handles, None) if files else None
+    if not handle:  # opening a file again joins the handle that has locked it
+        files = {fd: path for fd, path in files.items() if _is_locked(fd) and _is_mentioned(path, reach)}
+    if not (files := files and held_natively(files, gc.get_objects())):
+        return None
+    names = " and ".join(list(dict.fromkeys(os.path.basename(path) for path in files.values()))[:2])
+    user = f"uses {_named(handle)}" if handle else "names that file"
+    return Writer(f"a library in the kernel has {names} open for writing, and the cell {user}", list(files))
+
+
+def open_for_writing() -> dict[int, str]:
+    """The paths of the user's regular files, by descriptor."""
+    jupyter, found = descriptors.server_logs(), {}
+    for fd in system.open_descriptors() if sys.platform != "win32" else ():
+        status = descriptors.status_of(fd) if fd > 2 and fd not in own_descriptors else None
+        if status and stat.S_ISREG(status.st_mode) and status.st_ino not in jupyter and descriptors.access(fd)[1]:
+            kind, path = descriptors.classify(fd, status)
+            found.update({fd: path or f"descriptor {fd}"} if kind == "file" else {})
+    return found
+
+
+def held_natively(files: dict[int, str], everything: Iterable[Any]) -> dict[int, str]:
+    """Without those of Python's own files, and those that are mapped for sharing, whose state is in the file."""
+    python = {value.fileno() for value in everything if type(value) is io.FileIO and not value.closed}
+    shared = {path for _, permissions, _, path in system.mappings(os.getpid()) if permissions == "rw-s"}
+    return {fd: path for fd, path in files.items() if fd not in python and path not in shared}
+
+
+@per_class
+def is_native_handle(cls: type) -> bool:
+    if code.module_of(cls).partition(".")[0] in _NOT_FILES:
+        return False
+    natives = (base for base in cls.__mro__ if code.module_of(base).partition(".")[0] not in _NOT_FILES)
+    finishers = (vars(base).get(name) for base in natives for name in ("close", "release", "__exit__"))
+    return any(callable(finisher) and type(finisher) is not FunctionType for finisher in finishers)
+
+
+def _is_read_only(value: Any) -> bool:
+    """What a library says of its own handle. This can only clear one."""
+    if objects.is_a(value, "h5py._objects", "ObjectID"):
+        with contextlib.suppress(ValueError, RuntimeError, TypeError):  # closed, or in no file
+            return bool(sys.modules["h5py"].h5i.get_file_id(value).get_intent() == sys.modules["h5py"].h5f.ACC_RDONLY)
+        return True
+    if objects.is_a(value, "lmdb", "Environment"):
+        with contextlib.suppress(sys.modules["lmdb"].Error):  # closed
+            return bool(value.flags()["readonly"])
+        return True
+    return objects.attributes(value).get("_readonly") is True
+
+
+def _is_locked(fd: int) -> bool:
+    return any(
+        line.startswith("lock:") and "WRITE" in line for line in system.read(f"/proc/self/fdinfo/{fd}").split("\n")
+    )
+
+
+def _is_mentioned(path: str, reach: Reach) -> bool:
+    name = os.path.basename(path)
+    constants = (item for body in reach.user_code() for part in code.nested(body) for item in part.co_consts)
+    values = (*constants, *(node.value for node in reach.nodes))
+    texts = (os.fspath(value) for value in values if type(value) is str or objects.is_a(value, "pathlib", "PurePath"))
+    return name in reach.source or any(text.endswith(name) for text in texts)
