@@ -5,6 +5,7 @@ from __future__ import annotations
 import array
 import contextlib
 import enum
+import functools
 import gc
 import io
 import types
@@ -19,6 +20,7 @@ Kind = Literal["fixed", "python", "tensor", "array", "buffer", "stream", "native
 Table = dict[int, Any]
 
 _DEFINITIONS = (type, types.FunctionType, types.ModuleType, types.CodeType, enum.Enum)
+_ONLY_REFERRING = (tuple, frozenset, types.MethodType, types.BuiltinFunctionType, functools.partial)
 _RUNNING = (types.FrameType, types.GeneratorType, types.TracebackType)
 # They belong to their process, and lead to all else that is in it.
 _MACHINERY = tuple(
@@ -26,7 +28,6 @@ _MACHINERY = tuple(
     for name in "logging threading multiprocessing concurrent asyncio subprocess typing IPython ipykernel ipywidgets "
     "traitlets comm zmq tqdm dlmagic".split()
 )
-_HEAP_TYPE = 1 << 9
 
 
 @per_class
@@ -42,18 +43,7 @@ def kind_of(cls: type) -> Kind:
         return "stream"
     if objects.container_base(cls):
         return "native" if objects.container_base(cls) in (tuple, frozenset) else "python"
-    return "native" if any(map(_is_native, cls.__mro__[:-1])) else "python"
-
-
-def _is_native(cls: type) -> bool:
-    if code.module_of(cls) == "typing" or cls is types.SimpleNamespace:
-        return False
-    made_natively = type(vars(cls).get("__new__")) is types.BuiltinFunctionType
-    return (
-        made_natively
-        or not cls.__flags__ & _HEAP_TYPE
-        or type(vars(cls).get("__init__")) is types.WrapperDescriptorType
-    )
+    return "native" if code.is_native(cls) and cls is not types.SimpleNamespace else "python"
 
 
 def is_copied(value: Any) -> bool:
@@ -77,13 +67,19 @@ def table_of(kept: Iterable[Any], others: Iterable[Any], namespace: dict[str, An
     while level:
         found = {id(value): value for value in level if type(value) not in objects.SCALARS and id(value) not in table}
         table.update(found)
-        inside = [value for value in found.values() if kind_of(type(value)) != "fixed"]
+        inside = [value for value in found.values() if _has_parts_to_update(type(value))]
         level = gc.get_referents(*inside) + [part for value in inside for part in _beside_referents(value)]
     for value in others:
         table.update(
             {id(each): each for each in (value, *_beside_referents(value)) if type(each) not in objects.SCALARS}
         )
     return table
+
+
+@per_class
+def _has_parts_to_update(cls: type) -> bool:
+    """A native object is rebuilt from its parts before any update, so those must be copies."""
+    return kind_of(cls) not in ("fixed", "native") or issubclass(cls, _ONLY_REFERRING)
 
 
 def _beside_referents(value: Any) -> list[Any]:

@@ -7,7 +7,6 @@ import io
 import marshal
 import os
 import sys
-import weakref
 from collections import deque
 from types import CodeType, FunctionType, ModuleType
 from typing import IO, Any
@@ -18,7 +17,7 @@ from dlmagic.keeping.kinds import Table, hidden_tensors, is_copied, kind_of
 from dlmagic.keeping.updates import Fill, Update, base_of, bytes_of, why
 from dlmagic.probe import arrays, code, generators, objects, system
 from dlmagic.shipping.arrays import Buffers
-from dlmagic.shipping.definitions import reduce_module
+from dlmagic.shipping.definitions import reduce_module, reduce_weak
 
 _LARGE = 16 << 20
 
@@ -32,6 +31,7 @@ class Originals:
         self.keys = {id(value): key for key, value in table.items() if type(value) not in objects.SCALARS}
         self.states: dict[int, tuple[type, dict[str, Any]]] = {}
         self.forms: dict[int, Any] = {}
+        self.shaped: dict[int, Any] = {}  # arrays by the id of the base that their views will name
         self.storages: dict[int, tuple[int, Any]] = {}  # a tensor's key, by the address of its storage's record
         for key, value in table.items():
             cls, kind = type(value), kind_of(type(value))
@@ -39,6 +39,10 @@ class Originals:
                 self.states[id(value)] = cls, objects.attributes(value)
             if kind == "array":
                 self.forms[id(value)] = _form(value)
+                base = arrays.attribute(value, "base")  # pickle has rebuilt it as a view of a flat array
+                whole = arrays.is_array(base) and arrays.nbytes(base) == arrays.nbytes(value)
+                if whole and id(base) not in self.keys and arrays.attribute(value, "flags").forc:
+                    self.shaped[id(base)] = value
             elif (
                 kind == "tensor" and (storage := arrays.storage_of(value)) is not None and storage.device.type == "cpu"
             ):
@@ -67,6 +71,7 @@ class _Pickler(cloudpickle.CloudPickler):
     def persistent_id(self, value: Any) -> str | None:
         if type(value) in objects.SCALARS:
             return None
+        value = self._originals.shaped.get(id(value), value)
         if objects.is_a(value, "torch.storage", "UntypedStorage"):
             known = self._originals.storages.get(value._cdata)
             reference = known and f"storage {known[0]}"
@@ -80,9 +85,9 @@ class _Pickler(cloudpickle.CloudPickler):
     def reducer_override(self, value: Any) -> Any:
         if type(value) is CodeType:  # cloudpickle drops the file name, which tracebacks and %debug need
             return marshal.loads, (marshal.dumps(value),)
-        if type(value) is weakref.ref and value() is not None:  # a scheduler leaves one on its optimizer
-            return weakref.ref, (value(),)
-        return reduce_module(value) or self.buffers.reduce(value) or super().reducer_override(value)
+        return (
+            reduce_module(value) or reduce_weak(value) or self.buffers.reduce(value) or super().reducer_override(value)
+        )
 
 
 def send(names: list[str], originals: Originals, path: str) -> dict[str, Any]:

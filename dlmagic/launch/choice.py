@@ -46,7 +46,7 @@ def choose(shell: Any, cell: Cell, options: Options) -> Choice:
             "Close it first, open it inside the cell, or use --launch kernel."
         )
     if options.launch == "fresh":
-        return _fresh(shell, cell, None)
+        return _fresh(shell, cell, options, None)
     obstacle = fork.obstacle()
     forked = functools.partial(fork.launch, reach, writer.descriptors if writer else [])
     if asked:
@@ -58,9 +58,9 @@ def choose(shell: Any, cell: Cell, options: Options) -> Choice:
     if need and not need.library_pool:
         return _kernel(f"{need.reason}, which a subprocess would lack")
     if obstacle:
-        return _fresh(shell, cell, obstacle)
+        return _fresh(shell, cell, options, obstacle)
     if need:
-        choice = _fresh(shell, cell, f"{need.reason}, which a fork would lack")
+        choice = _fresh(shell, cell, options, f"{need.reason}, which a fork would lack")
         if choice.name == "fresh" or not cell.experiment:
             choice.notes += [_lacking(need.reason)] if choice.name == "fresh" else []
             return choice
@@ -82,13 +82,15 @@ def _replaced_writer(source: str, namespace: dict[str, Any]) -> writers.Writer |
     return writers.find(Reach({name: namespace[name] for name in names}, "", namespace)) if names else None
 
 
-def _fresh(shell: Any, cell: Cell, obstacle: str | None) -> Choice:
+def _fresh(shell: Any, cell: Cell, options: Options, obstacle: str | None) -> Choice:
     """`obstacle` is why auto did not fork, and None if the user asked for a new interpreter."""
     from dlmagic.launch import fresh  # not above: a fork needs none of it
     from dlmagic.shipping.cargo import Cargo, Stranded
 
+    kept = {name: shell.user_ns[name] for name in options.keep if name in shell.user_ns}
+    changing = {name: value for name, value in kept.items() if name not in needs.names_set(source_of(shell, cell))}
     try:
-        cargo = Cargo(values_read(shell, cell), shell.user_ns, needs.words(cell.text))
+        cargo = Cargo(values_read(shell, cell) | changing, shell.user_ns, needs.words(cell.text))
         if obstacle and cargo.on_device:
             raise Stranded(f"{cargo.on_device[0]}, where a copy would take as much memory again")
         if cargo.size > (free := limits.free_memory()):

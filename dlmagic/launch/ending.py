@@ -27,6 +27,7 @@ from dlmagic.probe.channel import Channel
 from dlmagic.probe.walk import Walk
 
 _POLL_SECONDS = 0.01
+_SOON_SECONDS = 10
 _WAITING = ("threading.", "queue.", "selectors.", "socket.", "multiprocessing.", "concurrent.futures.")
 _WRITING = ("write", "writestr", "write_table", "writeframes", "flush", "sync")
 _QUEUE_FEEDERS = -5  # the exit priority at which multiprocessing lets its queues run dry
@@ -133,12 +134,16 @@ def _holds_up_exit(running: threads.Running) -> bool:
         return _has_tasks(thread)
     if running.in_pool:
         return len(running.stack) > 1 or not thread._args[1].empty()  # type: ignore[attr-defined]
+    if isinstance(thread, threading.Timer) and thread.interval <= _SOON_SECONDS:
+        return True
     return not thread.daemon and not system.waits_on_private_futex(thread.native_id or 0)
 
 
 def _is_busy_daemon(running: threads.Running) -> bool:
     """An interpreter would cut it off, but in a notebook it would have finished what it is doing."""
-    return running.thread.daemon and not running.in_pool and not running.innermost_module.startswith(_WAITING)
+    if not running.thread.daemon or running.in_pool or system.waits_on_private_futex(running.thread.native_id or 0):
+        return False
+    return running.is_users and running.is_timer or not running.innermost_module.startswith(_WAITING)
 
 
 def _other_children() -> list[Any]:

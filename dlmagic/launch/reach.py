@@ -43,7 +43,7 @@ class Reach(Walk):
     def __init__(self, roots: dict[str, Any], source: str, namespace: dict[str, Any]) -> None:
         self.source = source
         self.modules: dict[str, ModuleType] = {}  # those that are named, or define something that is reached
-        self.holders: dict[int, list[Node]] = {}  # by an object's id: every way to it
+        self.holders: dict[int, list[Node]] = {}  # by an object's id: all that have it as a part
         self.words = set(needs.words(source))  # in the cell and in the user's code that it reaches
         self._namespace = namespace
         self._whole_namespace = False
@@ -68,7 +68,8 @@ class Reach(Walk):
                 self._note_module(code.module_of(base))
         for child in children:
             if _matters(child) and not (child.name == "manager" and issubclass(cls, logging.Logger)):
-                self.holders.setdefault(id(child.value), []).append(child)
+                if child.path.startswith((f"{node.path}.", f"{node.path}[", f"{node.path}<")):  # else a global
+                    self.holders.setdefault(id(child.value), []).append(node)
                 yield child
 
     def _entries(self, container: Any) -> list[tuple[Any, Any]]:
@@ -82,6 +83,10 @@ class Reach(Walk):
 
     def _stored(self, value: Any) -> dict[str, Any]:
         return objects.attributes(value)
+
+    def _hides_parts(self, cls: type) -> bool:
+        """A cached function has its results there, and a pool is often one."""
+        return super()._hides_parts(cls) or (code.is_native(cls) and not objects.container_base(cls))
 
     def _of_function(self, function: FunctionType, node: Node, step: str = "") -> Iterator[Node]:
         yield from super()._of_function(function, node, step)

@@ -15,7 +15,7 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
+from types import BuiltinFunctionType, CodeType, CoroutineType, FunctionType, GeneratorType, MethodType
 from typing import Any
 
 from dlmagic.launch.reach import FINISHERS, Reach
@@ -26,7 +26,7 @@ from dlmagic.probe.walk import Node
 
 PLAIN_FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 _PASS_THROUGH = ("functools", "tempfile", "codecs", "encodings", "_csv", "csv")
-_NOT_FILES = ("builtins", "_io", "_thread", "_multiprocessing", "_socket", "_ssl", "mmap", "numpy", "select", "torch")
+_NOT_FILES = ("_io", "_thread", "_multiprocessing", "_socket", "_ssl", "mmap", "numpy", "select", "torch")
 _ADDING = frozenset({"append", "appendleft", "extend", "add", "update", "setdefault", "put"})
 _WRITE_MODES = frozenset(mode + suffix for mode in "wax" for suffix in ("", "b", "t", "+", "b+", "+b"))
 _MAX_WRAPPERS = 3
@@ -63,27 +63,34 @@ def _named(node: Node) -> str:
 
 def _around_python_files(reach: Reach) -> Iterator[Writer]:
     for node in reach.nodes:
-        if type(node.value) is io.FileIO and _is_writable(node.value):
-            file = node.value
-            status = descriptors.status_of(file.fileno())
-            if status and not stat.S_ISCHR(status.st_mode) and (holder := _stateful_holder(reach, file)):
-                name = os.path.basename(file.name) if isinstance(file.name, str | os.PathLike) else "a pipe or file"
-                reason = f"{_named(holder)} writes to {name}, and keeps its state in the kernel's memory"
-                yield Writer(reason, [file.fileno()])
+        value, holder = node.value, None
+        if type(value) is io.FileIO and _is_writable(value):
+            name, fds = value.name, [value.fileno()]
+            if (status := descriptors.status_of(fds[0])) and not stat.S_ISCHR(status.st_mode):
+                holder = _stateful_holder(reach, value, binary=True)
+        elif logging.FileHandler in type(value).__mro__:  # it may not have opened its file yet
+            name, fds = objects.attributes(value).get("baseFilename"), []
+            holder = _stateful_holder(reach, value, binary=False) if _passes_through(type(value)) else node
+        if holder:
+            shown = os.path.basename(name) if isinstance(name, str | os.PathLike) else "a pipe or file"
+            yield Writer(f"{_named(holder)} writes to {shown}, and keeps its state in the kernel's memory", fds)
 
 
-def _stateful_holder(reach: Reach, file: Any) -> Node | None:
+def _stateful_holder(reach: Reach, file: Any, binary: bool) -> Node | None:
     """Going outwards from the file. Bytes are a format, whose writer has to count them. Text is a log, unless its
     holder has something left to do at the end."""
-    pending, seen = [(file, True, 0)], set()
+    pending, seen = [(file, binary, 0)], set()
     while pending:
         value, binary, wrappers = pending.pop()
-        for holder in (way.parent for way in reach.holders.get(id(value), ()) if way.holder and way.parent):
+        for holder in reach.holders.get(id(value), ()):
             cls = type(holder.value)
-            if (id(holder.value), binary) in seen or cls is FunctionType or _is_plain_log(holder.value):
+            if (id(holder.value), binary) in seen or logging.Logger in cls.__mro__:
                 continue
             seen.add((id(holder.value), binary))
-            if _passes_through(cls):
+            if cls is FunctionType:
+                if any(step.opname == "STORE_DEREF" for step in code.instructions(holder.value.__code__)):
+                    return holder
+            elif _passes_through(cls):
                 text = cls is io.TextIOWrapper or code.module_of(cls).startswith(("codecs", "encodings"))
                 pending.append((holder.value, binary and not text, wrappers))
             elif _keeps_state(cls) and (binary or any(code.lookup(cls, name) for name in FINISHERS)):
@@ -95,13 +102,8 @@ def _stateful_holder(reach: Reach, file: Any) -> Node | None:
 
 def _passes_through(cls: type) -> bool:
     plumbing = cls in (*PLAIN_FILES, MethodType, BuiltinFunctionType) or objects.container_base(cls) is cls
-    return plumbing or code.module_of(cls).partition(".")[0] in _PASS_THROUGH
-
-
-def _is_plain_log(value: Any) -> bool:
-    """A handler that writes each record at once, and never rotates. Whatever holds only a logger is no writer."""
-    emit = code.lookup(type(value), "emit")
-    return emit in (logging.StreamHandler.emit, logging.FileHandler.emit) or logging.Logger in type(value).__mro__
+    writes_at_once = code.lookup(cls, "emit") in (logging.StreamHandler.emit, logging.FileHandler.emit)
+    return plumbing or writes_at_once or code.module_of(cls).partition(".")[0] in _PASS_THROUGH
 
 
 def _bodies(cls: type) -> dict[str, CodeType]:
@@ -133,9 +135,10 @@ def _opens_a_file_to_finish(cls: type) -> bool:
     bodies, pending = _bodies(cls), list(FINISHERS)
     while pending:
         if body := bodies.pop(pending.pop(), None):
-            if "open" in code.names(body) and any(item in _WRITE_MODES for item in body.co_consts):
+            opens = "open" in code.names(body) and "open" not in code.own_attributes(body)
+            if opens and any(item in _WRITE_MODES for item in body.co_consts):
                 return _keeps_state(cls)
-            pending += code.names(body)
+            pending += code.own_attributes(body)
     return False
 
 
@@ -175,7 +178,7 @@ def held_natively(files: dict[int, str], everything: Iterable[Any]) -> dict[int,
 
 @per_class
 def is_native_handle(cls: type) -> bool:
-    if code.module_of(cls).partition(".")[0] in _NOT_FILES:
+    if not code.is_native(cls) or cls in (GeneratorType, CoroutineType, memoryview):
         return False
     natives = (base for base in cls.__mro__ if code.module_of(base).partition(".")[0] not in _NOT_FILES)
     finishers = (vars(base).get(name) for base in natives for name in ("close", "release", "__exit__"))

@@ -8,13 +8,16 @@ import os
 import sys
 import sysconfig
 from collections.abc import Iterator
-from types import CodeType, FunctionType
+from types import BuiltinFunctionType, CodeType, FunctionType, WrapperDescriptorType
 from typing import Any
 
+from dlmagic.probe.caching import per_class
 from dlmagic.probe.patching import HOOK_FILE
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _STANDARD = (sysconfig.get_path("stdlib") + os.sep, os.path.dirname(os.__file__) + os.sep, "<frozen ")
+_HEAP_TYPE = 1 << 9
 _STACK_SHUFFLES = ("SWAP", "ROT_TWO", "ROT_THREE", "COPY", "EXTENDED_ARG")
 
 
@@ -37,6 +40,18 @@ def is_user_class(cls: type) -> bool:
 def is_user_module(module: Any) -> bool:
     file = object.__getattribute__(module, "__dict__").get("__file__")
     return isinstance(file, str) and file.endswith(".py") and is_user_file(file)
+
+
+@per_class
+def is_native(cls: type) -> bool:
+    """Whether the class or a base is written in C, so that its instances have state that Python cannot see."""
+    return any(
+        type(vars(base).get("__new__")) is BuiltinFunctionType
+        or type(vars(base).get("__init__")) is WrapperDescriptorType
+        or not base.__flags__ & _HEAP_TYPE
+        for base in cls.__mro__[:-1]
+        if module_of(base) != "typing"
+    )
 
 
 def module_of(cls: type) -> str:
@@ -90,6 +105,13 @@ def global_names(code: CodeType) -> tuple[str, ...]:
 @functools.lru_cache(1024)
 def imports(code: CodeType) -> tuple[str, ...]:
     return tuple(step.argval for part in nested(code) for step in instructions(part) if step.opname == "IMPORT_NAME")
+
+
+def own_attributes(code: CodeType) -> list[str]:
+    """What a method reads or calls on its first argument."""
+    steps, own = instructions(code), code.co_varnames[:1]
+    pairs = zip(steps, steps[1:], strict=False)
+    return [b.argval for a, b in pairs if "LOAD" in a.opname and a.argval in own and b.opname in _ATTRIBUTE_LOADS]
 
 
 @functools.lru_cache(1024)

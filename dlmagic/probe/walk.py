@@ -115,6 +115,10 @@ class Walk:
             return {name: item for name, item in stored.items() if name != "training" and "_hook" not in name}
         return stored
 
+    def _hides_parts(self, cls: type) -> bool:
+        """Whether only the collector can list them, as for csv.reader and islice."""
+        return not cls.__dictoffset__ and not code.is_user_class(cls) and not objects.container_base(cls)
+
     def _children(self, node: Node) -> Iterator[Node]:
         value, cls = node.value, type(node.value)
         if cls is FunctionType:
@@ -143,7 +147,7 @@ class Walk:
             if name == "__wrapped__" or not name.startswith("__"):
                 step = f".{name}" if name.isidentifier() and not keyword.iskeyword(name) else f"<{name[:40]}>"
                 yield Node(item, node.path + step, name, node, cls.__name__, user)
-        if not cls.__dictoffset__ and not user and not objects.container_base(cls):  # csv.reader, islice and the like
+        if self._hides_parts(cls):
             for item in gc.get_referents(value)[:8]:
                 if type(item) not in objects.SCALARS and type not in type(item).__mro__:
                     yield Node(item, f"{node.path}<{type(item).__name__}>", node.name, node, cls.__name__, False)

@@ -215,11 +215,7 @@ class Run:
 
     def to_dict(self) -> dict[str, Any]:
         """The run as plain JSON data, which is also the saved format. What looks like a secret is masked."""
-        return codec.encode(self.without_secrets())
-
-    def without_secrets(self) -> Run:
-        """A copy with every string masked."""
-        return redaction.redacted(self, redaction.known_secrets(self))
+        return codec.encode(redaction.without_secrets(self))
 
     def save(self, file: str | os.PathLike[str]) -> None:
         """Write the run as JSON, atomically; `dlmagic.load` reads it."""

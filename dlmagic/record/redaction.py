@@ -20,6 +20,10 @@ _MOST_KNOWN = 100
 _HARMLESS = ("", "None", "True", "False")
 
 
+def without_secrets(value: T) -> T:
+    return redacted(value, known_secrets(value))
+
+
 def known_secrets(value: Any, others: Iterable[str] = ()) -> list[str]:
     """Values to hide even where nothing marks them: `others`, the environment's, and those recognised in `value`."""
     found = {*others, *(text for name, text in os.environ.items() if is_secret_variable(name))}

@@ -40,6 +40,8 @@ class Buffers:
             buffer = self._storages.setdefault(value._cdata, (value, self._lend(value)))[1]
             self._kinds[id(buffer)] = "shared tensor" if value.is_shared() else "tensor"
             return _untyped, (buffer,)
+        if objects.is_a(value, "torch.nn.parameter", "UninitializedTensorMixin"):  # torch's own drops the last two
+            return type(value), (value.requires_grad, value.device, value.dtype)
         if arrays.is_tensor(value) and (grad := arrays.grad_of(value)) is not None:  # torch's own recipe drops it
             return *value.__reduce_ex__(5), grad, None, None, _set_grad
         return None

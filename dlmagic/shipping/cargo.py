@@ -17,7 +17,7 @@ from typing import IO, Any
 from dlmagic.probe import code, descriptors, objects
 from dlmagic.probe.walk import Node, Walk
 from dlmagic.shipping import arrays, files, settings, spawning
-from dlmagic.shipping.definitions import DefinitionPickler
+from dlmagic.shipping.definitions import DefinitionPickler, reduce_weak
 
 _LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
 _PICKLE_METHODS = ("__getstate__", "__reduce__", "__reduce_ex__")
@@ -53,7 +53,11 @@ class _Pickler(DefinitionPickler):
         if objects.is_a(value, "torch.utils.data", "DataLoader") and vars(value).get("_iterator") is not None:
             self.changed.setdefault("starts new persistent workers, which lack the old ones' state", value)
             return object.__new__, (cls,), {**vars(value), "_iterator": None}
-        return self._buffers.reduce(value) or files.reduce(value) or super().reducer_override(value)
+        if objects.is_a(value, "torch.optim", "Optimizer"):  # its own recipe drops hooks, and what a subclass adds
+            return object.__new__, (cls,), dict(vars(value))
+        return (
+            reduce_weak(value) or self._buffers.reduce(value) or files.reduce(value) or super().reducer_override(value)
+        )
 
     def _take_note(self, value: Any) -> None:
         cls = type(value)

@@ -39,6 +39,11 @@ def reduce_module(value: Any) -> Any:
     return None
 
 
+def reduce_weak(value: Any) -> Any:
+    """The same for a weak reference, such as a scheduler leaves on its optimizer."""
+    return (weakref.ref, (value(),)) if type(value) is weakref.ref and value() is not None else None
+
+
 class _Call:
     """Unpickles as the result of a call."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dlmagic.record import redaction
 from dlmagic.record.model import Loader, Run
 from dlmagic.view import markup, words
 from dlmagic.view.nodes import Fold, Piece, Stack
@@ -18,7 +19,7 @@ def render(run: Run, *, raising: bool = False) -> str:
 
 def page(run: Run) -> str:
     """A whole page, with every loader."""
-    run = run.without_secrets()
+    run = redaction.without_secrets(run)
     body = markup.Markup(_report(Scope(run, run.loaders)))
     return str(markup.render(Piece("page.page", title=verdict.verdict(run), body=body, advice=words.READ_FIRST)))
 
