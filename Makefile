@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # For development only; users keep the torch that they have.
 TORCH := torch==2.13.0
 
-.PHONY: test lint demo lab test-libraries test-unseen stress bench
+.PHONY: test lint demo lab test-libraries test-parity test-unseen stress bench
 
 $(VENV)/ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -30,11 +30,14 @@ lab: $(VENV)/ready
 .venv-libraries/ready: pyproject.toml tests/casebook/requirements-libraries.txt
 	$(PYTHON) -m venv .venv-libraries
 	.venv-libraries/bin/python -m pip install -q $(TORCH)
-	.venv-libraries/bin/python -m pip install -q -r tests/casebook/requirements-libraries.txt -e . pytest hypothesis
+	.venv-libraries/bin/python -m pip install -q -r tests/casebook/requirements-libraries.txt -e . pytest pytest-xdist hypothesis
 	touch $@
 
 test-libraries: .venv-libraries/ready
 	.venv-libraries/bin/pytest -q -m libraries tests/casebook
+
+test-parity: .venv-libraries/ready
+	.venv-libraries/bin/pytest -q -rs -n 2 -m slow tests/parity
 
 test-unseen: $(VENV)/ready
 	$(BIN)/pytest -q -n 2 -m unseen tests/casebook

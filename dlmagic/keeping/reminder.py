@@ -9,18 +9,21 @@ from dlmagic.probe import arrays, objects
 from dlmagic.probe.walk import Walk
 
 _WALK_LIMIT = 5000
+_MAX_OPTIMIZERS = 4
 
 
 def remind_at_first_step(namespace: dict[str, Any], kept: list[str], say: Callable[[str], None]) -> None:
     import torch
     from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-    said: list[bool] = []
+    seen: set[int] = set()
+    said = {""}
 
     def remind(optimizer: Any = None) -> None:
-        if not said:
-            said.append(True)
-            if text := reminder(optimizer, namespace, kept):
+        if id(optimizer) not in seen and len(seen) < _MAX_OPTIMIZERS:
+            seen.add(id(optimizer))
+            if (text := reminder(optimizer, seen, namespace, kept)) not in said:
+                said.add(text)
                 say(text)
 
     def before_step(optimizer: Any, *_: Any) -> None:
@@ -30,10 +33,11 @@ def remind_at_first_step(namespace: dict[str, Any], kept: list[str], say: Callab
     register_optimizer_step_pre_hook(before_step)
 
 
-def reminder(stepping: Any, namespace: dict[str, Any], kept: list[str]) -> str:
-    """Empty if --keep brings everything back."""
+def reminder(stepping: Any, stepped: set[int], namespace: dict[str, Any], kept: list[str]) -> str:
+    """Empty if --keep brings everything back. `stepping` is None in compiled code, where it could be any optimizer."""
     named = {name: value for name, value in list(namespace.items()) if name in kept or not name.startswith("_")}
     optimizers = [value for value in (stepping, *named.values()) if objects.is_a(value, "torch.optim", "Optimizer")]
+    optimizers = [each for each in optimizers if stepping is None or id(each) in stepped]
     weights = {id(weight) for optimizer in optimizers for weight in _tensors(optimizer)}
     holdings = {name: weights & set(map(id, _tensors(value))) for name, value in named.items()}
     missing = weights.difference(*(holdings.get(name, ()) for name in kept))
@@ -43,7 +47,7 @@ def reminder(stepping: Any, namespace: dict[str, Any], kept: list[str]) -> str:
         if holdings[name] & uncovered and not _is_training_state(named[name]):
             models.append(name)
             uncovered -= holdings[name]
-    state = [name for name, value in named.items() if _is_training_state(value) and name not in kept]
+    state = [name for name, value in named.items() if _serves(value, optimizers) and name not in kept]
     if not missing and weights and not state:
         return ""
     lost = "The weights" if missing or not weights else f"The state of {', '.join(state)}"
@@ -59,6 +63,12 @@ def _is_model(value: Any) -> bool:
 def _is_training_state(value: Any) -> bool:
     classes = (("torch.optim", "Optimizer"), ("torch.optim.lr_scheduler", "LRScheduler"), ("torch.amp", "GradScaler"))
     return any(objects.is_a(value, *each) for each in classes)
+
+
+def _serves(value: Any, optimizers: list[Any]) -> bool:
+    """Whether it is one of them, a scheduler of one, or a gradient scaler."""
+    own = objects.attributes(value).get("optimizer", value) if _is_training_state(value) else None
+    return any(own is each for each in optimizers) or objects.is_a(value, "torch.amp", "GradScaler")
 
 
 def _tensors(value: Any) -> list[Any]:

@@ -8,18 +8,19 @@ import marshal
 import os
 import sys
 from collections import deque
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType
 from typing import IO, Any
 
 import cloudpickle
 
-from dlmagic.keeping.kinds import Table, hidden_tensors, is_copied, kind_of
+from dlmagic.keeping.kinds import Table, hidden_tensors, is_copied, kind_of, variables
 from dlmagic.keeping.updates import Fill, Update, base_of, bytes_of, why
 from dlmagic.probe import arrays, code, generators, objects, system
 from dlmagic.shipping.arrays import Buffers
 from dlmagic.shipping.definitions import reduce_module, reduce_weak
 
 _LARGE = 16 << 20
+_OWN_OR_PLAIN = (Update, Fill, str, bytes, tuple, list, dict, type, FunctionType)
 
 
 class Originals:
@@ -35,8 +36,8 @@ class Originals:
         self.storages: dict[int, tuple[int, Any]] = {}  # a tensor's key, by the address of its storage's record
         for key, value in table.items():
             cls, kind = type(value), kind_of(type(value))
-            if kind in ("python", "tensor", "array") and objects.container_base(cls) is not cls:
-                self.states[id(value)] = cls, objects.attributes(value)
+            if kind in ("python", "tensor", "array", "definition") and objects.container_base(cls) is not cls:
+                self.states[id(value)] = cls, variables(value)
             if kind == "array":
                 self.forms[id(value)] = _form(value)
                 base = arrays.attribute(value, "base")  # pickle has rebuilt it as a view of a flat array
@@ -90,13 +91,13 @@ class _Pickler(cloudpickle.CloudPickler):
         )
 
 
-def send(names: list[str], originals: Originals, path: str) -> dict[str, Any]:
-    """Returns where things are in the file, and what was left out and why."""
+def send(names: list[str], originals: Originals, path: str, copied: list[Any]) -> dict[str, Any]:
+    """Returns where things are in the file, and what was left out and why. Adds the new objects to `copied`."""
     try:
         with contextlib.suppress(Exception), open(path, "wb") as file:
-            return _Sender(originals, file, careful=False).write(names)
+            return _Sender(originals, file, careful=False).write(names, copied)
         with open(path, "wb") as file:
-            return _Sender(originals, file, careful=True).write(names)
+            return _Sender(originals, file, careful=True).write(names, copied)
     except Exception as error:
         return {"left": dict.fromkeys(names, why(error))}
 
@@ -109,7 +110,7 @@ class _Sender:
         self._originals, self._file, self._careful = originals, file, careful
         self._left: dict[str, str] = {}
 
-    def write(self, names: list[str]) -> dict[str, Any]:
+    def write(self, names: list[str], copied: list[Any]) -> dict[str, Any]:
         namespace, data = self._originals.namespace, io.BytesIO()
         self._left = {name: "the cell did not set it" for name in names if name not in namespace}
         values = {name: namespace[name] for name in names if name in namespace and self._is_kept(name)}
@@ -123,13 +124,14 @@ class _Sender:
         for view in (*pickler.buffers.views, data.getbuffer()):
             self._file.write(view)
         self._file.flush()
+        copied += [value for _, value in pickler.memo.copy().values() if not isinstance(value, _OWN_OR_PLAIN)]
         hooks = getattr(sys.modules.get("torch.utils.hooks"), "RemovableHandle", None)
         return {"start": start, "layout": pickler.buffers.layout, "left": self._left, "hooks": hooks and hooks.next_id}
 
     def _is_kept(self, name: str) -> bool:
         value = self._originals.namespace[name]
         stays = kind_of(type(value)) in ("fixed", "native") and self._originals.key_of(value) is not None
-        if stays and not generators.is_generator(value) and not isinstance(value, type | FunctionType | ModuleType):
+        if stays and not generators.is_generator(value):
             self._left[name] = f"the state of a {type(value).__name__} cannot leave its process"
         return name not in self._left and self._travels(value, name)
 
@@ -146,9 +148,10 @@ class _Sender:
         if objects.is_a(value, "torch.storage", "UntypedStorage"):
             return [None if _is_mapped(value) else self._fill(value)]
         kind = kind_of(type(value))
-        if kind == "fixed" or value is self._originals.namespace:
+        if kind in ("fixed", "constant") or value is self._originals.namespace:
             return []
-        update, fill = Update(value, inside=hidden_tensors(value)), None
+        bases = [base for base in type(value).__mro__ if self._originals.states.get(id(base), (None, None))[1]]
+        update, fill = Update(value, inside=[*bases, *hidden_tensors(value)]), None
         self._add_attributes(update)
         if kind == "array" and _may_have_changed(value):
             has_objects = arrays.attribute(value, "dtype").hasobject
@@ -166,7 +169,7 @@ class _Sender:
         value = update.target
         if id(value) not in self._originals.states:
             return
-        (cls, before), now = self._originals.states[id(value)], objects.attributes(value)
+        (cls, before), now = self._originals.states[id(value)], variables(value)
         if objects.is_a(value, "torch.utils.data", "DataLoader"):  # each process has its own workers
             now["_iterator"] = before.get("_iterator")
         update.cls = None if type(value) is cls else type(value)
@@ -209,7 +212,8 @@ def _contents(value: Any, kind: str) -> Any:
 
 def _may_have_changed(array: Any) -> bool:
     """Writes to a shared map are in the kernel already."""
-    shared = arrays.backing_map(array) is not None and _in_a_file(arrays.attribute(array, "ctypes").data)
+    mode, address = objects.attributes(array).get("mode"), arrays.attribute(array, "ctypes").data
+    shared = arrays.backing_map(array) is not None and (mode in ("r+", "w+") or _in_a_file(address))
     return bool(arrays.attribute(array, "flags").writeable and arrays.nbytes(array)) and not shared
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import sys
 from collections import OrderedDict, deque
 from dataclasses import dataclass, field
-from types import MemberDescriptorType
+from types import FunctionType, MemberDescriptorType
 from typing import IO, Any
 
 import numpy as np
 
-from dlmagic.keeping.kinds import kind_of
+from dlmagic.keeping.kinds import closure_of, kind_of
 from dlmagic.probe import arrays, code, generators, objects
 from dlmagic.shipping.arrays import memory_of
 
@@ -32,7 +32,11 @@ class Update:
         if self.cls:
             object.__setattr__(target, "__class__", self.cls)
         for name, value in self.attributes.items():
-            if type(slot := code.lookup(type(target), name)) is MemberDescriptorType:
+            if isinstance(target, type):
+                type.__setattr__(target, name, value)
+            elif type(target) is FunctionType:
+                closure_of(target)[name].cell_contents = value
+            elif type(slot := code.lookup(type(target), name)) is MemberDescriptorType:
                 slot.__set__(target, value)
             else:
                 objects.instance_dict(target)[name] = value

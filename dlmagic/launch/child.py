@@ -62,10 +62,11 @@ def run(
     channel.send("ran", failed=error is not None)
     before_exit()
     ending.finish_work()
+    kept: list[Any] = []
     if handover and originals:
         channel.send("keeping")
-        channel.send("kept", **sending.send(options.keep, originals, handover.path))
-    ending.close()
+        channel.send("kept", **sending.send(options.keep, originals, handover.path, kept))
+    ending.close(kept)
     before_exit()
     channel.send("done", failed=error is not None)
     os._exit(0)

@@ -9,21 +9,25 @@ import atexit
 import contextlib
 import ctypes
 import gc
+import itertools
 import logging
 import multiprocessing
 import multiprocessing.util
+import queue
 import signal
 import subprocess
 import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from types import FunctionType, ModuleType
 from typing import Any
 
 from dlmagic.launch import threads, writers
 from dlmagic.probe import code, objects, streams, system
 from dlmagic.probe.channel import Channel
+from dlmagic.probe.shield import Shield
 from dlmagic.probe.walk import Walk
 
 _POLL_SECONDS = 0.01
@@ -44,80 +48,102 @@ class Ending:
         self._threads = set(threading.enumerate())
         self._handlers = list(logging._handlerList)  # type: ignore[attr-defined]
         self._files = writers.open_for_writing()
-        self._iterators: list[Any] = []
+        self._shield = Shield(channel)
+        self._spared: dict[int, Any] = {}
 
     @contextlib.contextmanager
-    def _step(self, what: str, patient: bool) -> Iterator[None]:
-        """`patient` is for what an interpreter would wait for."""
-        self._channel.send("ending", what=what, patient=patient)
-        with contextlib.suppress(KeyboardInterrupt):
+    def _step(self, what: str, patience: str) -> Iterator[None]:
+        """`patience` is "long" for what an interpreter would wait for, "brief" for the rest, or "own"."""
+        self._channel.send("ending", what=what, patience=patience)
+        with contextlib.suppress(KeyboardInterrupt), self._shield:
             signal.signal(signal.SIGINT, signal.default_int_handler)
             try:
                 yield
             finally:
                 signal.signal(signal.SIGINT, signal.SIG_IGN)
 
-    def _wait(self, unfinished: Callable[[], list[str]], patient: bool) -> None:
-        def at_work() -> list[str]:
-            """A thread that has just been given work may not have woken yet."""
-            return unfinished() or (time.sleep(_POLL_SECONDS) or unfinished() if self._own_threads() else [])  # type: ignore[func-returns-value]
+    def _wait(self, kind: str, unfinished: Callable[[], list[Any]], patience: str) -> None:
+        def look() -> list[Any]:
+            if not (names := unfinished()) and self._own_threads():
+                time.sleep(_POLL_SECONDS)  # one that has just been given work may not have woken yet
+            return names or unfinished()
 
-        if names := at_work():
-            with self._step(", ".join(names[:3]), patient):
-                while at_work():
-                    time.sleep(_POLL_SECONDS)
+        with self._shield:
+            if names := look():
+                with self._step(", ".join(f"the {kind} {name}" for name in names[:3]), patience):
+                    while look():
+                        time.sleep(_POLL_SECONDS)
 
     def _own_threads(self) -> list[threads.Running]:
         return [each for each in threads.running() if each.thread not in self._threads]
 
     def finish_work(self) -> None:
-        """Threads, the tasks of pools, and processes."""
-        self._wait(lambda: [f"the thread {t.thread.name}" for t in self._own_threads() if _holds_up_exit(t)], True)
-        self._wait(lambda: [f"the thread {t.thread.name}" for t in self._own_threads() if _is_busy_daemon(t)], False)
+        """Threads, and the tasks of pools."""
+        self._wait("thread", lambda: [t.thread.name for t in self._own_threads() if _holds_up_exit(t)], "long")
+        self._wait("thread", lambda: [t.thread.name for t in self._own_threads() if _is_busy_daemon(t)], "brief")
 
-    def close(self) -> None:
-        """Exit handlers, and the finalisers of what the cell has left open."""
-        made = gc.get_objects()
-        self._iterators = [v for v in made if objects.is_a(v, "torch.utils.data.dataloader", "_BaseDataLoaderIter")]
-        programs = [value for value in made if issubclass(type(value), subprocess.Popen)]
-        del made
-        with self._step("an exit handler or finaliser", patient=True):
+    def close(self, kept: list[Any]) -> None:
+        """Exit handlers, finalisers and processes. What has been kept lives on in the kernel, which finalises it."""
+        with self._step("an exit handler", "long"):
             self._run_exit_handlers()
+        programs: list[Any] = []
+        with self._step("a finaliser", "own"):
+            programs += _made(lambda cls: issubclass(cls, subprocess.Popen))
+            self._spared = {id(value): value for value in (*kept, *_made(_is_loader_iterator))}
             self._finalise()
-        self._wait(lambda: [f"the process {each.name}" for each in _other_children() if not each.daemon], True)
-        self._wait(lambda: [f"the process {each.pid}" for each in programs if each.poll() is None], False)
-        with self._step("a queue", patient=False):
-            weakref.finalize._exitfunc()  # type: ignore[attr-defined]
+            multiprocessing.util._run_finalizers(0)  # type: ignore[attr-defined]  # pools and managers
+        children = multiprocessing.active_children
+        self._wait("process", lambda: [each.name for each in children() if not each.daemon], "long")
+        self._wait("process", lambda: [each.pid for each in programs if each.poll() is None], "brief")
+        with self._step("a queue or a temporary folder", "brief"):
+            if not kept:  # which may be in a library's temporary folder
+                weakref.finalize._exitfunc()  # type: ignore[attr-defined]
             multiprocessing.util._run_finalizers(_QUEUE_FEEDERS)  # type: ignore[attr-defined]
 
     def _run_exit_handlers(self) -> None:
         if loaders := sys.modules.get("torch.utils.data.dataloader"):  # it would wait five seconds for each worker
             atexit.unregister(getattr(loaders._MultiProcessingDataLoaderIter, "_clean_up_worker", print))
+        atexit.unregister(weakref.finalize._exitfunc)  # type: ignore[attr-defined]
+        for shut_down_pools in reversed(getattr(threading, "_threading_atexits", [])):
+            shut_down_pools()
         atexit._run_exitfuncs()
         logging.shutdown([each for each in logging._handlerList if each not in self._handlers])  # type: ignore[attr-defined]
 
     def _finalise(self) -> None:
         """Let go of the cell's names, latest first. Then close what is left, in cycles or the kernel's objects."""
-        for name, value in reversed(list(self._namespace.items())):
-            if self._names.get(name) is not value and not callable(value) and type(value) is not type(sys):
-                self._namespace[name] = value = None
-        for writer in _outermost_first([value for value in gc.get_objects() if _needs_finalising(value)]):
+        for name in reversed(list(self._namespace)):
+            if self._names.get(name) is not self._namespace[name] and not _is_code(self._namespace[name]):
+                self._namespace[name] = None
+        spared = {*self._spared, id(sys.stdout), id(sys.stderr)}
+        for writer in _outermost_first([value for value in _made(_is_writer) if id(value) not in spared]):
             ctypes.pythonapi.PyObject_CallFinalizer(ctypes.py_object(writer))
-        self._close_native_handles()
+        if writers.open_for_writing().items() - self._files.items():
+            untracked = itertools.filterfalse(gc.is_tracked, gc.get_referents(*gc.get_objects()))
+            for handle in _made(writers.is_native_handle, list(untracked)):
+                with contextlib.suppress(Exception):
+                    (getattr(handle, "close", None) or handle.release)()
         streams.flush_standard()
         if sys.platform != "win32":
             libc = ctypes.CDLL(None)
             with contextlib.suppress(ValueError):  # only stdout: the kernel's own streams must not be written twice
                 libc.fflush(ctypes.c_void_p.in_dll(libc, "__stdoutp" if sys.platform == "darwin" else "stdout"))
 
-    def _close_native_handles(self) -> None:
-        if not writers.open_for_writing().items() - self._files.items():
-            return
-        made = gc.get_objects()
-        for value in [*made, *(part for part in gc.get_referents(*made) if not gc.is_tracked(part))]:
-            if writers.is_native_handle(type(value)):
-                with contextlib.suppress(Exception):
-                    (getattr(value, "close", None) or value.release)()
+
+def _made(wanted: Callable[[type], bool], others: Iterable[Any] = ()) -> list[Any]:
+    """The cell's objects of some classes. There may be millions, so each class is looked at once."""
+    values = [*gc.get_objects(), *others]
+    classes = set(filter(wanted, set(map(type, values))))
+    return list(itertools.compress(values, map(classes.__contains__, map(type, values)))) if classes else []
+
+
+def _is_code(value: Any) -> bool:
+    """Finalisers may still need the cell's functions, classes and imports."""
+    return issubclass(type(value), type | FunctionType | ModuleType)
+
+
+def _is_loader_iterator(cls: type) -> bool:
+    """Finalising one would end its workers, which the supervisor has yet to ask where they are."""
+    return getattr(sys.modules.get("torch.utils.data.dataloader"), "_BaseDataLoaderIter", None) in cls.__mro__
 
 
 def _has_tasks(thread: threading.Thread) -> bool:
@@ -133,7 +159,8 @@ def _holds_up_exit(running: threads.Running) -> bool:
     if running.in_pool and running.module != "concurrent.futures.thread.":
         return _has_tasks(thread)
     if running.in_pool:
-        return len(running.stack) > 1 or not thread._args[1].empty()  # type: ignore[attr-defined]
+        queues = [each for each in objects.attributes(thread).get("_args", ()) if type(each) is queue.SimpleQueue]
+        return len(running.stack) > 1 or not all(each.empty() for each in queues)
     if isinstance(thread, threading.Timer) and thread.interval <= _SOON_SECONDS:
         return True
     return not thread.daemon and not system.waits_on_private_futex(thread.native_id or 0)
@@ -146,18 +173,8 @@ def _is_busy_daemon(running: threads.Running) -> bool:
     return running.is_users and running.is_timer or not running.innermost_module.startswith(_WAITING)
 
 
-def _other_children() -> list[Any]:
-    """The processes that run the user's own code, and not a pool's or a manager's."""
-    children = multiprocessing.active_children()
-    homes = [(child, getattr(getattr(child, "_target", None), "__module__", None) or "") for child in children]
-    return [child for child, home in homes if not home.startswith(("concurrent.", "multiprocessing.", "joblib."))]
-
-
-def _needs_finalising(value: Any) -> bool:
-    cls = type(value)
-    if not (code.lookup(cls, "__del__") and code.lookup(cls, "close") and any(code.lookup(cls, n) for n in _WRITING)):
-        return False
-    return value is not sys.stdout and value is not sys.stderr
+def _is_writer(cls: type) -> bool:
+    return all(code.lookup(cls, name) for name in ("__del__", "close")) and any(code.lookup(cls, n) for n in _WRITING)
 
 
 def _outermost_first(open_writers: list[Any]) -> list[Any]:

@@ -69,6 +69,7 @@ class Isolation:
             with contextlib.suppress(OSError):
                 if _version(os.fstat(fd)) == version:
                     os.lseek(fd, position, os.SEEK_SET)
+        writers.follow_rotated_logs()
 
 
 def _version(status: os.stat_result) -> tuple[int, int, int]:

@@ -13,6 +13,7 @@ IDLE_SECONDS = 30.0  # for what an interpreter would wait for
 BRIEF_SECONDS = 2.0  # for what it would not, and after an interrupt or a timeout
 LONGEST_BRIEF_SECONDS = 10.0
 _BUSY_SHARE = 0.05
+_BUSY_BYTES = 64 << 10  # a monitor that adds a line to its log now and then is not getting on
 _LOOK_EVERY = 0.25
 
 
@@ -22,8 +23,9 @@ class Patience:
     def __init__(self, step: Event, pid: int, limit: float | None) -> None:
         self.step, self._pid = step, pid
         self._began = self._active_at = self._looked_at = time.monotonic()
-        self._idle_limit = (limit or IDLE_SECONDS) if step["patient"] else BRIEF_SECONDS
-        self._counts_cpu = limit is None
+        self._idle_limit = (limit or IDLE_SECONDS) if step["patience"] != "brief" else BRIEF_SECONDS
+        self._counts_cpu = limit is None or step["patience"] == "own"
+        self._written = 0.0
         self._used: tuple[float, int] | None = None
 
     @property
@@ -35,10 +37,11 @@ class Patience:
         if now - self._looked_at >= _LOOK_EVERY:
             used = _used(self._pid, workers)
             cpu, written = (new - old for new, old in zip(used, self._used or used, strict=True))
-            if written or (self._counts_cpu and cpu > _BUSY_SHARE * (now - self._looked_at)):
-                self._active_at = now
+            self._written += max(written, 0)
+            if self._written > _BUSY_BYTES or (self._counts_cpu and cpu > _BUSY_SHARE * (now - self._looked_at)):
+                self._active_at, self._written = now, 0
             self._looked_at, self._used = now, used
-        too_long = not self.step["patient"] and self.waited > LONGEST_BRIEF_SECONDS
+        too_long = self.step["patience"] == "brief" and self.waited > LONGEST_BRIEF_SECONDS
         return too_long or now - self._active_at > self._idle_limit
 
 

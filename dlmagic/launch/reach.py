@@ -10,13 +10,14 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from dlmagic.launch.cell import Cell
-from dlmagic.probe import code, objects, walk
+from dlmagic.probe import arrays, code, objects, walk
 from dlmagic.probe.caching import per_class
 from dlmagic.probe.walk import Node, Walk
 from dlmagic.shipping import needs
 
 LIMIT = 30_000  # objects
 _SAMPLED = 128  # items from each end of a longer container
+_FEW = 32
 _ANY_NAME = {"globals", "eval", "exec"}
 _JUPYTER = ("IPython", "ipykernel", "ipywidgets", "traitlets", "zmq", "dlmagic", "multiprocessing")
 FINISHERS = ("close", "flush", "sync", "finish", "release", "__exit__", "__del__")
@@ -48,7 +49,7 @@ class Reach(Walk):
         self._namespace = namespace
         self._whole_namespace = False
         cell = Node(None, "", "", None, "", True)
-        found = [*self._of_imports(_imports(source), self.words, cell), *self._of_globals(self.words, cell)]
+        found = [*self._of_imports(_imports(source), self.words, cell), *self._of_loggers(self.words, cell)]
         if sys.stdout is not sys.__stdout__:  # print() reaches a stream that the user has put there
             roots = {**roots, "sys.stdout": sys.stdout, "sys.stderr": sys.stderr}
         if _ANY_NAME.intersection(needs.names_read(source)):
@@ -57,6 +58,9 @@ class Reach(Walk):
 
     def _is_opaque(self, cls: type) -> bool:
         return _is_opaque(cls)
+
+    def _can_wait(self, value: Any) -> bool:
+        return bool(objects.container_base(type(value))) and objects.size(value) > _FEW
 
     def _children(self, node: Node) -> Iterator[Node]:
         value, cls = node.value, type(node.value)
@@ -79,7 +83,7 @@ class Reach(Walk):
             entries += enumerate(base.__getitem__(container, slice(-_SAMPLED, None)), count - _SAMPLED)
         elif len(entries) < count and base is dict:
             entries += [entry for entry, _ in zip(reversed(dict.items(container)), range(_SAMPLED), strict=False)]
-        return entries
+        return entries if count <= _FEW else [entry for entry in entries if not _is_data(entry[1])]
 
     def _stored(self, value: Any) -> dict[str, Any]:
         return objects.attributes(value)
@@ -101,7 +105,7 @@ class Reach(Walk):
         words = code.names(body).union(*map(needs.words, texts))
         self.words |= words
         yield from self._of_imports(code.imports(body), words, node)
-        yield from self._of_globals(words, node)
+        yield from self._of_loggers(words, node)
         for name in code.global_names(body):
             if issubclass(type(scope.get(name)), ModuleType):
                 yield from self._of_module(scope[name], words, node)
@@ -114,8 +118,8 @@ class Reach(Walk):
             names = (name for name in list(self._namespace) if not name.startswith("_") and name not in ("In", "Out"))
             yield from (Node(self._namespace[name], name, name, node, "", True) for name in names)
 
-    def _of_globals(self, words: Iterable[str], node: Node) -> Iterator[Node]:
-        """Loggers, which are found by a name in quotes."""
+    def _of_loggers(self, words: Iterable[str], node: Node) -> Iterator[Node]:
+        """They are found by a name in quotes."""
         if "getLogger" in words:
             for name, logger in list(logging.root.manager.loggerDict.items()):
                 if name == "__main__" or set(needs.words(name)).issubset(words):
@@ -142,6 +146,22 @@ class Reach(Walk):
     def _note_module(self, name: Any) -> None:
         if name not in self.modules and (module := sys.modules.get(name)):
             self.modules[name] = module
+
+
+def named(node: Node) -> str:
+    """The library object that it is a part of, as in "out (File)"."""
+    outer = node.wrapper()
+    root = outer.parent if outer.parent and not outer.parent.parent and not outer.user else None
+    if root and not (callable(root.value) or objects.container_base(type(root.value))):
+        outer = root
+    return f"{outer.path} ({outer.type})"
+
+
+def _is_data(value: Any, depth: int = 3) -> bool:
+    """A row of numbers and text, judged by its first items."""
+    if not objects.container_base(type(value)):
+        return type(value) in objects.SCALARS or arrays.is_array(value) or arrays.is_numpy_scalar(value)
+    return bool(depth) and all(_is_data(item, depth - 1) for _, item in objects.items(value, 8))
 
 
 def _matters(node: Node) -> bool:

@@ -121,7 +121,7 @@ def _see_out(supervisor: Supervisor, child: Child, interrupts: list[int], limit:
                 False,
                 math.inf,
             )
-        if not told and step["patient"] and waiting.waited > patience.BRIEF_SECONDS:
+        if not told and step["patience"] == "long" and waiting.waited > patience.BRIEF_SECONDS:
             told = True
             supervisor.frontend.write(
                 2, f"[dlmagic] The cell has ended. Waiting for {step['what']}; interrupt to stop.\n"

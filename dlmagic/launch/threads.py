@@ -15,7 +15,7 @@ from typing import Any
 import psutil
 
 from dlmagic.launch import native_pools
-from dlmagic.launch.reach import Reach
+from dlmagic.launch.reach import Reach, named
 from dlmagic.probe import arrays, code, objects
 from dlmagic.probe.walk import Node, Walk
 
@@ -88,10 +88,9 @@ def needed_by(reach: Reach) -> Need | None:
     reached = {id(node.value): node for node in reversed(reach.nodes)} if threads else {}
     for each in threads:
         package, name = each.module.partition(".")[0], each.thread.name
-        if shared := _shared_with(each.thread, reached):
-            owner = f"{shared.wrapper().path} ({shared.wrapper().type})"
+        if shared := _shared_with(each, reached):
             how = "has threads in the kernel" if each.in_pool else f"is served by the kernel's thread {name}"
-            needs.append(Need(f"{owner} {how}", may_write=not each.in_pool))
+            needs.append(Need(f"{named(shared)} {how}", may_write=not each.in_pool))
         elif not (each.is_users or each.is_timer or package in sys.stdlib_module_names) and _uses(reach, package):
             needs.append(_of_library(package, each.in_pool))
     needs += [_of_library(package, True) for package in native_pools.packages() if _uses(reach, package)]
@@ -108,11 +107,13 @@ def _of_library(package: str, pool: bool) -> Need:
     return Need(f"{package} has {'a pool of threads' if pool else 'a thread'} in the kernel", library_pool=pool)
 
 
-def _shared_with(thread: threading.Thread, reached: dict[int, Node]) -> Node | None:
+def _shared_with(running: Running, reached: dict[int, Node]) -> Node | None:
     """The thread itself, or something through which the cell can hand it work: its queue, say."""
+    thread = running.thread
     stored = {name: item for name, item in objects.attributes(thread).items() if name not in ("_stderr", "_started")}
     own = [node.value for node in Walk({**stored, "class": type(thread)}).nodes if _can_carry_work(node.value)]
-    return next((reached[id(value)] for value in (thread, *own) if id(value) in reached), None)
+    own += [thread] if running.is_users or not running.is_timer else []
+    return next((reached[id(value)] for value in own if id(value) in reached), None)
 
 
 def _can_carry_work(value: Any) -> bool:

@@ -13,12 +13,14 @@ import logging
 import os
 import stat
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from logging.handlers import BaseRotatingHandler, TimedRotatingFileHandler, WatchedFileHandler
 from types import BuiltinFunctionType, CodeType, CoroutineType, FunctionType, GeneratorType, MethodType
 from typing import Any
 
-from dlmagic.launch.reach import FINISHERS, Reach
+from dlmagic.launch.reach import FINISHERS, Reach, named
 from dlmagic.probe import code, descriptors, objects, system
 from dlmagic.probe.caching import per_class
 from dlmagic.probe.channel import own_descriptors
@@ -29,6 +31,8 @@ _PASS_THROUGH = ("functools", "tempfile", "codecs", "encodings", "_csv", "csv")
 _NOT_FILES = ("_io", "_thread", "_multiprocessing", "_socket", "_ssl", "mmap", "numpy", "select", "torch")
 _ADDING = frozenset({"append", "appendleft", "extend", "add", "update", "setdefault", "put"})
 _WRITE_MODES = frozenset(mode + suffix for mode in "wax" for suffix in ("", "b", "t", "+", "b+", "+b"))
+_HANDLERS = (logging.StreamHandler, logging.FileHandler, BaseRotatingHandler, WatchedFileHandler)
+_LOGS_AT_ONCE = [handler.emit for handler in _HANDLERS]
 _MAX_WRAPPERS = 3
 
 
@@ -47,6 +51,18 @@ def plain_files(reach: Reach) -> list[Any]:
     return [node.value for node in reach.nodes if type(node.value) in PLAIN_FILES and _is_writable(node.value)]
 
 
+def follow_rotated_logs() -> None:
+    """After a subprocess, which may have moved a log aside and begun a new one."""
+    for reference in list(logging._handlerList):  # type: ignore[attr-defined]
+        if isinstance(handler := reference(), BaseRotatingHandler) and handler.stream:
+            with contextlib.suppress(OSError, ValueError), handler.lock or contextlib.nullcontext():
+                if not os.path.samestat(os.fstat(handler.stream.fileno()), os.stat(handler.baseFilename)):
+                    handler.stream.close()
+                    handler.stream = handler._open()
+                    if isinstance(handler, TimedRotatingFileHandler):
+                        handler.rolloverAt = handler.computeRollover(int(time.time()))
+
+
 def _is_writable(file: Any) -> bool:
     """Only with nothing but Python's own layers below it, so that asking runs no other code."""
     with contextlib.suppress(ValueError):  # closed or detached
@@ -54,11 +70,6 @@ def _is_writable(file: Any) -> bool:
             file = file.buffer if type(file) is io.TextIOWrapper else file.raw
         return type(file) is io.FileIO and file.writable() and file.fileno() > 2
     return False
-
-
-def _named(node: Node) -> str:
-    outer = node.wrapper()
-    return f"{outer.path} ({outer.type})"
 
 
 def _around_python_files(reach: Reach) -> Iterator[Writer]:
@@ -73,7 +84,7 @@ def _around_python_files(reach: Reach) -> Iterator[Writer]:
             holder = _stateful_holder(reach, value, binary=False) if _passes_through(type(value)) else node
         if holder:
             shown = os.path.basename(name) if isinstance(name, str | os.PathLike) else "a pipe or file"
-            yield Writer(f"{_named(holder)} writes to {shown}, and keeps its state in the kernel's memory", fds)
+            yield Writer(f"{named(holder)} writes to {shown}, and keeps its state in the kernel's memory", fds)
 
 
 def _stateful_holder(reach: Reach, file: Any, binary: bool) -> Node | None:
@@ -102,7 +113,7 @@ def _stateful_holder(reach: Reach, file: Any, binary: bool) -> Node | None:
 
 def _passes_through(cls: type) -> bool:
     plumbing = cls in (*PLAIN_FILES, MethodType, BuiltinFunctionType) or objects.container_base(cls) is cls
-    writes_at_once = code.lookup(cls, "emit") in (logging.StreamHandler.emit, logging.FileHandler.emit)
+    writes_at_once = code.lookup(cls, "emit") in _LOGS_AT_ONCE
     return plumbing or writes_at_once or code.module_of(cls).partition(".")[0] in _PASS_THROUGH
 
 
@@ -125,7 +136,7 @@ def _writing_when_closed(reach: Reach) -> Iterator[Writer]:
     """It needs no descriptor until then, as with a shelf, or rows that are collected for a CSV file."""
     for node in reach.nodes:
         if _opens_a_file_to_finish(type(node.value)) and not _is_read_only(node.value):
-            yield Writer(f"{_named(node)} holds what it is given in the kernel's memory, and writes it later", [])
+            yield Writer(f"{named(node)} holds what it is given in the kernel's memory, and writes it later", [])
 
 
 @per_class
@@ -154,7 +165,7 @@ def _native(reach: Reach) -> Writer | None:
     if not (files := files and held_natively(files, gc.get_objects())):
         return None
     names = " and ".join(list(dict.fromkeys(os.path.basename(path) for path in files.values()))[:2])
-    user = f"uses {_named(handle)}" if handle else "names that file"
+    user = f"uses {named(handle)}" if handle else "names that file"
     return Writer(f"a library in the kernel has {names} open for writing, and the cell {user}", list(files))
 
 

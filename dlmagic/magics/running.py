@@ -42,8 +42,8 @@ class RunMagics(Magics):
         type=arguments.names,
         action="extend",
         metavar="a,b",
-        help="Copy these names back into the notebook, also after an error. They travel together, so a model and "
-        "its optimizer stay tied.",
+        help="Copy these names back into the notebook, also after an error. Objects that it already had are updated "
+        "in place, so an optimizer stays tied to its model.",
     )
     @argument(
         "--launch",
@@ -76,7 +76,8 @@ class RunMagics(Magics):
         is raised again here. `dlmagic.last_run()` returns the record.
 
         Names that the cell sets, trained weights too, stay in the subprocess unless you use --keep
-        or --launch kernel. Files that it writes are written for real.
+        or --launch kernel. Files that it writes are written for real. A cell that can reach an open
+        writer or a thread of the kernel's runs in the kernel, and the report says why.
         """
         __tracebackhide__ = True
         self._need_descriptors()

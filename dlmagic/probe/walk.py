@@ -68,18 +68,19 @@ class Walk:
         self.functions: list[FunctionType] = []
         self.classes: dict[type, None] = {}
         queue = deque(Node(value, name, name, None, "", False) for name, value in roots.items() if value is not None)
+        later: deque[Node] = deque()
         seen = {id(skip)}
-        while queue and len(self.nodes) < limit:
-            node = queue.popleft()
+        while (queue or later) and len(self.nodes) < limit:
+            node = (queue or later).popleft()
             cls = type(node.value)
             if cls not in objects.SCALARS:
                 if id(node.value) in seen:
                     continue
                 seen.add(id(node.value))
-                if node.depth < _MAX_DEPTH and len(queue) < limit and not self._is_opaque(cls):
-                    queue.extend(self._children(node))
+                waiting = later if self._can_wait(node.value) else queue
+                if node.depth < _MAX_DEPTH and len(waiting) < limit and not self._is_opaque(cls):
+                    waiting.extend(self._children(node))
             self.nodes.append(node)
-        self.complete = not queue
 
     def user_code(self) -> list[CodeType]:
         return [function.__code__ for function in self.functions if code.is_user_file(function.__code__.co_filename)]
@@ -98,6 +99,10 @@ class Walk:
                 found.add(name)
                 pending += methods.pop(name, []) if name not in _NOT_FETCHING else []
         return found
+
+    def _can_wait(self, value: Any) -> bool:
+        """Whether its parts come after all else, so that they cannot use up the limit."""
+        return False
 
     def _is_opaque(self, cls: type) -> bool:
         return is_opaque(cls)

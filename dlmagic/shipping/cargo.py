@@ -8,6 +8,7 @@ import importlib
 import io
 import os
 import pickle
+import signal
 import sys
 import threading
 from collections.abc import Iterable
@@ -21,6 +22,7 @@ from dlmagic.shipping.definitions import DefinitionPickler, reduce_weak
 
 _LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
 _PICKLE_METHODS = ("__getstate__", "__reduce__", "__reduce_ex__")
+_SIGNAL_HANDLERS = "a signal handler"
 _WALK_LIMIT = 20_000
 
 
@@ -86,6 +88,7 @@ class Cargo:
     """Made in the kernel. Raises Stranded, and copies no array."""
 
     def __init__(self, values: dict[str, Any], namespace: dict[str, Any], mentioned: Iterable[str]) -> None:
+        values = {**values, _SIGNAL_HANDLERS: settings.signal_handlers()}
         self._values, self._buffers, self._data = values, arrays.Buffers(), io.BytesIO()
         walk = Walk(values, limit=_WALK_LIMIT)
         self._nodes = {id(node.value): node for node in reversed(walk.nodes)}
@@ -148,6 +151,8 @@ def receive(stream: IO[bytes], namespace: dict[str, Any]) -> dict[int, Any]:
             namespace[name] = unpickler.load()
     except Exception as error:
         raise Stranded(f"{name} could not be rebuilt in a new interpreter ({type(error).__name__}: {error})") from None
+    for number, handler in namespace.pop(_SIGNAL_HANDLERS).items():
+        signal.signal(number, handler)
     settings.restore(captured)  # last, since rebuilding may draw random numbers
     spawning.serve_new_processes()
     return dict(unpickler.memo.copy())

@@ -27,11 +27,15 @@ def names_read(source: str) -> list[str]:
 
 
 def names_set(source: str) -> set[str]:
+    """The globals that Python source may set or delete."""
     try:
-        names = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name))
-        return {name.id for name in names if not isinstance(name.ctx, ast.Load)}
+        body = compile(source, "<cell>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
     except (SyntaxError, ValueError, RecursionError):
         return set()
+    inner = {
+        step.argval for part in code.nested(body) for step in code.instructions(part) if step.opname == "STORE_GLOBAL"
+    }
+    return inner | {step.argval for step in code.instructions(body) if step.opname in ("STORE_NAME", "DELETE_NAME")}
 
 
 def _scan(nodes: Iterable[ast.AST | None], assigned: set[str], found: dict[str, None]) -> None:

@@ -7,6 +7,7 @@ import functools
 import logging
 import operator
 import pickle
+import signal
 import sys
 from collections.abc import Callable
 from pathlib import PurePath
@@ -15,6 +16,7 @@ from typing import Any
 
 from dlmagic.probe import objects
 from dlmagic.probe.patching import Patches
+from dlmagic.probe.walk import Walk
 
 _Setting = tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]
 # This torch lacks the setting or will not tell it, or it is a notebook's own formatter, say.
@@ -59,7 +61,8 @@ def _loggers() -> list[logging.Logger]:
 
 
 def _file_handlers(logger: logging.Logger) -> list[logging.FileHandler]:
-    return [handler for handler in logger.handlers if type(handler) is logging.FileHandler]
+    """The new interpreter only adds to their files, and leaves rotating them to the kernel."""
+    return [each for each in logger.handlers if isinstance(each, logging.FileHandler)]
 
 
 def log_files() -> list[Any]:
@@ -177,6 +180,12 @@ def _apply(name: str, values: dict[int, bytes]) -> None:
             if pickle.dumps(get(module)) == data:
                 continue
         set_to(module, pickle.loads(data))
+
+
+def signal_handlers() -> dict[int, Any]:
+    """Those that are the user's own code. Libraries install theirs again."""
+    handlers = {int(number): signal.getsignal(number) for number in signal.valid_signals() if number < signal.NSIG}
+    return {number: each for number, each in handlers.items() if callable(each) and Walk({"": each}, 50).user_code()}
 
 
 def plain_globals(module: ModuleType) -> dict[str, Any]:

@@ -23,9 +23,11 @@ CASES = {
         model[0].register_forward_hook(lambda *_: calls.append(1)); train(model, opt); schedule.step()
         """,
         "model,opt,calls",
-        "train(model, opt); model.eval(); model[0].bias.requires_grad_(False); model[0].register_forward_hook(lambda *_: None)",
-        "head.weight.grad.clone(), head.training, model[0].register_forward_hook(lambda *_: None) and 0, schedule.step(),"
-        " train(model, opt), row, model.state_dict(), opt.state_dict(), calls, len(model[0]._forward_hooks)",
+        "train(model, opt); model.eval(); model[0].bias.requires_grad_(False)\n"
+        "model[0].register_forward_hook(lambda *_: None)",
+        "head.weight.grad.clone(), head.training, model[0].register_forward_hook(lambda *_: None) and 0,"
+        " schedule.step(), train(model, opt), row, model.state_dict(), opt.state_dict(), calls,"
+        " len(model[0]._forward_hooks)",
     ),
     "gradients go on accumulating": (
         "model = nn.Linear(4, 1); model(x).sum().backward(); grad = model.weight.grad",
@@ -41,7 +43,7 @@ CASES = {
         "schedule.step(), train(model, opt), model.weight, opt.param_groups[0]['lr']",
     ),
     "lazy, cast, resized and reparametrised": (
-        "model = nn.Sequential(nn.LazyLinear(2), nn.Linear(2, 2)); first = model[0]; grown = torch.ones(2); also = grown",
+        "model = nn.Sequential(nn.LazyLinear(2), nn.Linear(2, 2)); first = model[0]; also = grown = torch.ones(2)",
         "model,grown",
         "model(x); model.double(); grown.resize_(5).fill_(2); nn.utils.parametrizations.weight_norm(model[1])",
         "type(first), type(first.weight), first.weight, model(x.double()), also",
@@ -49,11 +51,12 @@ CASES = {
     "arrays": (
         """
         table = np.zeros((4, 4)); column = table[:, 1]; fortran = np.zeros((2, 3), order="F"); turned = fortran.T
-        names = np.array(["a", None], object); same = [names]; strided = np.zeros(8)[::2]; frozen = np.frombuffer(b"ab", "B")
+        names = np.array(["a", None], object); same = [names]; strided = np.zeros(8)[::2]
+        frozen = np.frombuffer(b"ab", "B")
         masked = np.ma.masked_array([1, 2], [0, 0]); alias = masked; one = np.array(1.0); two = [one]
         """,
         "table,fortran,names,strided,frozen,masked,one,row",
-        "table += 1; fortran[0] = 3; names[1] = [1]; strided += 1; masked[0] = np.ma.masked; one += 1; row = table[0]; frozen",
+        "table += 1; fortran[0] = 3; names[1] = [1]; strided += 1; masked[0] = np.ma.masked; one += 1\nrow = table[0]",
         "row.fill(7), column, turned, same, strided, frozen, alias, two",
     ),
     "containers and objects": (
@@ -64,23 +67,38 @@ CASES = {
             where: list
         class Holder: pass
         state = Holder(); state.gone, state.best, state.text = 1, Best(9, []), io.StringIO()
-        state.rest = {"d": collections.deque([1], 2), "o": collections.OrderedDict(a=1, b=2), "s": {1}, "b": bytearray(1),
-                      "c": collections.Counter("a"), "t": ([],), "f": pd.DataFrame({"a": [1]})}
+        state.rest = {"d": collections.deque([1], 2), "o": collections.OrderedDict(a=1, b=2), "s": {1},
+                      "b": bytearray(1), "c": collections.Counter("a"), "t": ([],), "f": pd.DataFrame({"a": [1]})}
         best, text, parts = state.best, state.text, list(state.rest.values())
         """,
         "state",
         """
         del state.gone; state.best.loss = 1; state.best.where.append(state); state.text.write("x"); r = state.rest
-        r["d"] += [2, 3]; r["o"].move_to_end("a"); r["s"].add(2); r["b"] += b"x"; r["c"].update("ab"); r["t"][0].append(1)
-        r["f"]["b"] = 2; r["f"].loc[0, "a"] = 5
+        r["d"] += [2, 3]; r["o"].move_to_end("a"); r["s"].add(2); r["b"] += b"x"; r["c"].update("ab")
+        r["t"][0].append(1); r["f"]["b"] = 2; r["f"].loc[0, "a"] = 5
         """,
         "sorted(vars(state)), best.loss, best.where[0] is state, text.getvalue(), parts",
     ),
     "generators": (
-        "rngs = [random.Random(0), np.random.default_rng(0), np.random.RandomState(0), torch.Generator()]; a, b, c, d = rngs",
+        "a, b, c, d = rngs = [random.Random(0), np.random.default_rng(0), np.random.RandomState(0), torch.Generator()]",
         "rngs",
         "[rng.random() for rng in rngs[:3]], torch.rand(3, generator=rngs[3])",
         "a.random(), b.random(), c.random(), torch.rand(1, generator=d)",
+    ),
+    "classes and closures": (
+        """
+        class Config: best = 0
+        class Trainer: history = []
+        def counter(count=0):
+            def step():
+                nonlocal count
+                return (count := count + 1)
+            return step
+        trainer, step = Trainer(), counter()
+        """,
+        "Config,trainer,step",
+        "Config.best = 5; trainer.history.append(1); step()",
+        "Config.best, Trainer.history, step()",
     ),
     "sparse and quantised": (
         "held = [torch.eye(2).to_sparse(), torch.quantize_per_tensor(x, 0.1, 0, torch.qint8)]; sparse, small = held",
@@ -153,7 +171,7 @@ def test_a_crash_leaves_the_notebook_as_it_was(notebook):
         ("", "train(net, sgd)", "The weights will be discarded unless you use --keep net,sgd or --launch kernel."),
         ("--keep net", "train(net, sgd)", "The state of sgd will be discarded unless you use --keep net,sgd or"),
         ("--keep net,sgd", "train(net, sgd)", ""),
-        ("", "net(x).sum().backward(); torch.compile(sgd.step, backend='eager')()", "--keep net,sgd or"),
+        ("", "del old_opt\nnet(x).sum().backward(); torch.compile(sgd.step, backend='eager')()", "--keep net,sgd or"),
         ("", "del net, sgd, head\nrun = Run(); train(run.net, run.opt)", "unless you use --keep run or"),
         ("", "del net, sgd, head\ntrain(*vars(Run()).values())", "discarded unless you use --launch kernel."),
     ],
@@ -166,6 +184,7 @@ def test_the_note_about_lost_weights_has_the_notebooks_own_names(notebook, flags
                 self.net = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 1))
                 self.opt = torch.optim.SGD(self.net.parameters(), 0.1)
         net, sgd = vars(Run()).values(); head = net[1]
+        unused = Run(); old, old_opt = unused.net, unused.opt
     """)
     note = notebook.ok(f"%%dlrun --quiet {flags}\n{cell}").stderr
     assert said in note and note.count("[dlmagic]") == bool(said)

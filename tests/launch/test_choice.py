@@ -22,6 +22,8 @@ ORDINARY = {
     "a binary file": ("out = open('rows.bin', 'wb')", "out.write(b'1')"),
     "a CSV writer": ("rows = csv.DictWriter(open('rows.csv', 'w'), ['a'])", "rows.writerow({'a': 1})"),
     "a logger": ("log = logger_with(logging.FileHandler('log'))", "log.error('x')"),
+    "a rotating log": ("log = logger_with(logging.handlers.RotatingFileHandler('log', maxBytes=9))", "log.error('x')"),
+    "a local named as a writer is": ("out = gzip.open('a.gz', 'w')", "def f(): out = 3"),
     "a temporary file": ("spill = tempfile.NamedTemporaryFile()", "spill.write(b'1')"),
     "a trainer with a log": (
         """
@@ -42,7 +44,7 @@ ORDINARY = {
     "a memory map": ("rows = np.memmap('rows', 'f4', 'w+', shape=(4,))", "rows[0] = 1"),
     "a writer out of reach": ("out = gzip.open('a.gz', 'w'); db = sqlite3.connect('a.db')", "sqlite3.connect('a.db')"),
     "a closed writer": ("out = gzip.open('a.gz', 'w'); out.close()", "out.name"),
-    "tqdm's thread": ("from tqdm import tqdm; list(tqdm(range(2)))", "list(tqdm(range(2)))"),
+    "tqdm's thread": ("import tqdm\nclass Bar(tqdm.tqdm): pass\nlist(Bar(range(2)))", "list(Bar(range(2)))"),
     "a pool out of reach": ("pool = ThreadPoolExecutor(1); pool.submit(int).result()", "ThreadPoolExecutor"),
     "a thread out of reach": ("threading.Thread(target=stop.wait).start()", "threading.Thread"),
 }
@@ -64,7 +66,16 @@ WRITERS = {
     "a cursor": ("cursor = sqlite3.connect('a.db').cursor()", "cursor", "cursor (Cursor)"),
     "a transaction": ("txn = lmdb.open('db').begin(write=True)", "txn", "data.mdb"),
     "a shelf": ("shelf = shelve.open('shelf')", "shelf", "shelf"),
-    "a rotating log": ("log = logger_with(logging.handlers.RotatingFileHandler('log', maxBytes=9))", "log", "log"),
+    "a buffered log": (
+        "log = logger_with(logging.handlers.MemoryHandler(9, target=logging.FileHandler('log', delay=True)))",
+        "log",
+        "(MemoryHandler) writes to log",
+    ),
+    "beside many objects": (
+        "rows = [[types.SimpleNamespace() for _ in range(200)] for _ in range(200)]; out = [[gzip.open('a.gz', 'w')]]",
+        "rows, out",
+        "a.gz",
+    ),
     "rows written on closing": (
         """
         class Rows:
@@ -77,7 +88,12 @@ WRITERS = {
         "out (Rows) holds",
     ),
     "a list that a thread saves": (
-        "rows = []\ndef save():\n    while not stop.wait(0.1): rows\nthreading.Thread(target=save, name='saver').start()",
+        """
+        rows = []
+        def save():
+            while not stop.wait(0.1): rows
+        threading.Thread(target=save, name="saver").start()
+        """,
         "rows",
         "rows (list) is served by the kernel's thread saver",
     ),
@@ -146,6 +162,13 @@ def test_a_scan_spares_the_kernel_and_its_writers(notebook):
     notebook.ok("scan = %dlscan data\ndata.cache.writestr('own', 'x'); data.cache.close()")
     assert notebook.value("[scan.bad_indices, zipfile.ZipFile('cache.zip').namelist()]") == [[2, 3], ["own"]]
     assert (notebook.folder / "cache.zip").stat().st_size < 1000
+
+
+def test_the_kernel_follows_a_log_that_the_cell_has_rotated(notebook):
+    notebook.ok("log = logger_with(logging.handlers.RotatingFileHandler('log', maxBytes=10, backupCount=3))")
+    notebook.ok("%%dlrun\nlog.error('first'); log.error('second')")
+    notebook.ok("log.error('3')")
+    assert [(notebook.folder / name).read_text() for name in ("log.1", "log")] == ["first\n", "second\n3\n"]
 
 
 def test_the_kernel_writes_where_the_cell_left_off(notebook):

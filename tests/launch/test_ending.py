@@ -30,6 +30,8 @@ def cut_off(notebook):
         "threading.Timer(0.2, save, ['saved']).start()",
         "ThreadPoolExecutor(1).submit(save, 'saved')",
         "pool = ProcessPoolExecutor(1); pool.submit(save, 'saved')",
+        "os.pool = ProcessPoolExecutor(1); os.manager = multiprocessing.Manager(); os.pool.submit(save, 'saved')",
+        "__import__('joblib').Parallel(2)([(abs, [1], {})] * 2); save('saved')",
         "pool = multiprocessing.Pool(1); pool.apply_async(save, ['saved'])",
         "multiprocessing.Process(target=save, args=['saved']).start()",
         "subprocess.Popen('sleep 0.3; printf saved > saved', shell=True)",
@@ -49,8 +51,8 @@ def test_what_the_cell_left_open_is_closed_wherever_it_is(notebook, launch):
     notebook.run(f"""
         %%dlrun --launch {launch}
         def write(name):
-            text, archive, table = gzip.open(name + ".gz", "wt"), zipfile.ZipFile(name + ".zip", "w"), h5py.File(name + ".h5", "w")
-            shelf = shelve.open(name)
+            text, archive = gzip.open(name + ".gz", "wt"), zipfile.ZipFile(name + ".zip", "w")
+            table, shelf = h5py.File(name + ".h5", "w"), shelve.open(name)
             text.write("x"); archive.writestr("x", ""); table["x"] = [1]; shelf["x"] = 1
             return [text, archive, table["x"], shelf]
         named = write("named")
@@ -76,12 +78,23 @@ def test_the_kernels_exit_handlers_and_writers_are_left_alone(notebook):
     assert [(path.name, path.read_bytes()) for path in sorted(notebook.folder.iterdir())] == before
 
 
+def test_what_is_kept_is_not_finalised(notebook):
+    notebook.ok("""
+        class Rows(list):
+            def __del__(self):
+                open("rows", "a").writelines(self)
+    """)
+    notebook.ok("%%dlrun --keep rows,work\nrows, work = Rows('a'), __import__('tempfile').TemporaryDirectory(dir='.')")
+    notebook.ok("del rows")
+    assert notebook.value("[open('rows').read(), os.path.isdir(work.name)]") == ["a", True]
+
+
 def test_a_thread_that_nothing_will_wake_holds_nothing_up(notebook):
     result = notebook.ok("%%dlrun --quiet\nthreading.Thread(target=threading.Event().wait).start()", limit=20)
     assert result.text == ""
 
 
-POLLING = "threading.Thread(target=lambda: [time.sleep(0.05) for _ in iter(int, 1)], name='poller').start()"
+POLLING = "threading.Thread(target=lambda: [save('beat') for _ in iter(int, 1)], name='poller').start()"
 
 
 def test_a_thread_that_never_ends_is_announced_and_can_be_interrupted(notebook):

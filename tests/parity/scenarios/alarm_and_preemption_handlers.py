@@ -1,5 +1,4 @@
 # title = "An alarm skips a stuck sample, and the notebook's SIGUSR1 handler saves a checkpoint on preemption"
-# modes = ["dlrun", "kernel", "watch"]
 
 # %% setup
 import signal

@@ -1,6 +1,5 @@
 # title = "The kernel has scanned Parquet files with Arrow's threads, and a stream scans them again"
 # needs = ["pyarrow"]
-# modes = ["dlrun", "fresh"]
 
 # %% setup
 from pathlib import Path

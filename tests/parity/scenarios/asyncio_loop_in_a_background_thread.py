@@ -1,5 +1,6 @@
 # title = "The dataset fetches through an event loop that runs in a thread of the kernel, as fsspec does"
-# modes = ["dlrun", "kernel"]
+# launch = "kernel"
+# refused = ["fork", "fresh"]
 
 # %% setup
 import asyncio

@@ -1,5 +1,5 @@
 # title = "The cell starts a child process and a shell command that copy its output after the cell has ended"
-# modes = ["dlrun", "kernel", "watch"]
+# quick = true
 
 # %% setup
 import multiprocessing

@@ -1,4 +1,6 @@
 # title = "Cached getters hand out a ProcessPoolExecutor and a multiprocessing.Pool that are already running"
+# launch = "kernel"
+# not_in = ["fork"]
 
 # %% setup
 import functools

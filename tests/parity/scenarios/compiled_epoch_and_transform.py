@@ -1,5 +1,5 @@
 # title = "A compiled function iterates the loader, whose collate function was compiled in an earlier cell"
-# modes = ["dlrun", "kernel", "watch"]
+# refused = ["fresh"]
 
 # %% setup
 from pathlib import Path

@@ -1,5 +1,4 @@
 # title = "Samples are lazy conjugate and negative views of spectra, and a large broadcast view"
-# modes = ["dlrun", "kernel", "watch"]
 
 # %% setup
 from pathlib import Path

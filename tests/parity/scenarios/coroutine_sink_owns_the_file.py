@@ -1,4 +1,6 @@
 # title = "Predictions are sent to a primed generator, which holds the JSON file open and ends it on close"
+# launch = "kernel"
+# refused = ["fork", "fresh"]
 
 # %% setup
 import json

@@ -1,5 +1,5 @@
 # title = "A callback, found by name in a registry, writes rows through a csv.DictWriter"
-# modes = ["dlrun", "kernel", "watch"]
+# refused = ["fresh"]
 
 # %% setup
 import csv

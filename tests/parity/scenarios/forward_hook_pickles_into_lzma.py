@@ -1,4 +1,6 @@
 # title = "A forward hook streams activations into an xz file that an ExitStack holds open"
+# launch = "kernel"
+# refused = ["fork", "fresh"]
 
 # %% setup
 import contextlib

@@ -1,5 +1,6 @@
 # title = "Batches go down the stdin of an encoder process that an earlier cell started, as with ffmpeg"
-# modes = ["dlrun", "watch"]
+# launch = "kernel"
+# refused = ["fork", "fresh"]
 
 # %% setup
 import bz2

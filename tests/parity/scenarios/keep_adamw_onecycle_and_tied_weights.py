@@ -1,5 +1,4 @@
 # title = "Tied weights, AdamW's groups and moments, and OneCycleLR all go on after --keep"
-# modes = ["dlrun", "fresh", "kernel"]
 
 # %% setup
 import torch

@@ -1,5 +1,4 @@
 # title = "A kept numpy array stays the memory behind its slices and torch.from_numpy"
-# modes = ["dlrun", "fresh"]
 
 # %% setup
 import numpy as np

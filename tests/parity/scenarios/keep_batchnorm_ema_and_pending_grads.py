@@ -1,5 +1,4 @@
 # title = "BatchNorm buffers, an EMA copy, a frozen layer and half-accumulated gradients come back"
-# modes = ["dlrun", "fresh"]
 
 # %% setup
 import copy

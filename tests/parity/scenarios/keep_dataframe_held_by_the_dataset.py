@@ -1,6 +1,5 @@
 # title = "A kept frame gains a column and loses rows, and the dataset that holds it sees both"
 # needs = ["pandas"]
-# modes = ["dlrun", "fresh"]
 
 # %% setup
 import pandas as pd

@@ -1,5 +1,4 @@
 # title = "LBFGS optimizes a bare tensor; its history and a detached preview must stay tied"
-# modes = ["dlrun", "fresh"]
 
 # %% setup
 import torch

@@ -1,5 +1,4 @@
 # title = "Kept generators go on where the cell left them, also inside the loader and dataset that hold them"
-# modes = ["dlrun", "fresh", "watch"]
 
 # %% setup
 import random

@@ -1,5 +1,4 @@
 # title = "A slotted dataclass of containers is kept, and the notebook's aliases into it stay tied"
-# modes = ["dlrun", "fresh"]
 
 # %% setup
 import enum

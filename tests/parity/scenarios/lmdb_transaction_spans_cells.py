@@ -1,5 +1,7 @@
 # title = "Features go into an LMDB write transaction that the next cell commits"
 # needs = ["lmdb"]
+# launch = "kernel"
+# refused = ["fork", "fresh"]
 
 # %% setup
 import lmdb

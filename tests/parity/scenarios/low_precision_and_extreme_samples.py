@@ -1,5 +1,4 @@
 # title = "Samples are float8, bfloat16, unsigned, quantized or empty, with masks of minus infinity"
-# modes = ["dlrun", "fresh", "watch"]
 
 # %% setup
 from pathlib import Path

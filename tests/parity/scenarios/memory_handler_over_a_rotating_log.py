@@ -1,5 +1,6 @@
 # title = "A logger, fetched by name, buffers its records in memory before a rotating file"
-# modes = ["dlrun", "kernel"]
+# launch = "kernel"
+# refused = ["fork", "fresh"]
 
 # %% setup
 import glob

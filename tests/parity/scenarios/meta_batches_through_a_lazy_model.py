@@ -1,5 +1,4 @@
 # title = "A dry run sends meta tensors through a lazy model to learn its shapes"
-# modes = ["dlrun", "fresh", "watch"]
 
 # %% setup
 from pathlib import Path

@@ -1,6 +1,5 @@
 # title = "A preview has started OpenCV's threads, and the dataset filters and resizes with them again"
 # needs = ["cv2"]
-# modes = ["dlrun", "fresh"]
 
 # %% setup
 from pathlib import Path

@@ -1,5 +1,7 @@
 # title = "A dict holds a Parquet writer and an Arrow IPC writer, which get their footers later"
 # needs = ["pyarrow"]
+# launch = "kernel"
+# refused = ["fork", "fresh"]
 
 # %% setup
 import pyarrow as pa

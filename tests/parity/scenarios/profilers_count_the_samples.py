@@ -1,5 +1,4 @@
 # title = "cProfile and torch.profiler watch the loader, and each counts every sample once"
-# modes = ["dlrun", "kernel", "fresh", "watch"]
 
 # %% setup
 import cProfile

@@ -1,5 +1,4 @@
 # title = "A bucketing sampler plans its batches at random, and its __len__ has to draw a plan too"
-# modes = ["dlrun", "kernel", "fresh", "watch"]
 
 # %% setup
 import random

@@ -1,5 +1,6 @@
 # title = "The dataset fills a write-back shelf that an earlier cell opened"
-# modes = ["dlrun", "watch"]
+# launch = "kernel"
+# refused = ["fork", "fresh"]
 
 # %% setup
 import shelve

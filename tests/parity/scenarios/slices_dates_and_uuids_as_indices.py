@@ -1,5 +1,4 @@
 # title = "Samplers yield slices, named tuples, dates, 128-bit ints, boolean masks and dicts"
-# modes = ["dlrun", "fresh", "watch"]
 
 # %% setup
 import uuid

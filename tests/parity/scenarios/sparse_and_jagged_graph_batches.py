@@ -1,5 +1,4 @@
 # title = "Samples hold COO and CSR matrices, and the batch is a jagged nested tensor"
-# modes = ["dlrun", "kernel", "watch"]
 
 # %% setup
 from pathlib import Path

@@ -1,5 +1,7 @@
 # title = "A trainer object logs scalars to the SummaryWriter that it made in an earlier cell"
 # needs = ["tensorboard"]
+# launch = "kernel"
+# refused = ["fork", "fresh"]
 
 # %% setup
 import torch

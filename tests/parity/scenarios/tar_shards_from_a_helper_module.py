@@ -1,4 +1,6 @@
 # title = "An imported helper module holds the open tar shard and rolls over to the next one"
+# launch = "kernel"
+# refused = ["fork", "fresh"]
 
 # %% setup
 import glob

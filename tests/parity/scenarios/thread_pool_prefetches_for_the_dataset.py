@@ -1,5 +1,7 @@
 # title = "The dataset reads each batch through a ThreadPoolExecutor that an earlier cell warmed up"
-# modes = ["dlrun", "watch"]
+# launch = "kernel"
+# refused = ["fresh"]
+# not_in = ["fork"]
 
 # %% setup
 from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,6 @@
 # title = "Audio goes to an open wave file and its transcript to a spooled temporary file that is saved later"
+# launch = "kernel"
+# refused = ["fork", "fresh"]
 
 # %% setup
 import shutil
