@@ -111,7 +111,8 @@ def _shared_with(running: Running, reached: dict[int, Node]) -> Node | None:
     """The thread itself, or something through which the cell can hand it work: its queue, say."""
     thread = running.thread
     stored = {name: item for name, item in objects.attributes(thread).items() if name not in ("_stderr", "_started")}
-    own = [node.value for node in Walk({**stored, "class": type(thread)}).nodes if _can_carry_work(node.value)]
+    stored |= {"_kwargs": tuple(stored.get("_kwargs", {}).values()), "class": type(thread)}
+    own = [node.value for node in Walk(stored).nodes if _can_carry_work(node.value)]
     own += [thread] if running.is_users or not running.is_timer else []
     return next((reached[id(value)] for value in own if id(value) in reached), None)
 

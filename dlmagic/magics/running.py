@@ -80,7 +80,16 @@ class RunMagics(Magics):
         writer or a thread of the kernel's runs in the kernel, and the report says why.
         """
         __tracebackhide__ = True
-        self._need_descriptors()
+        try:
+            headroom.check()
+            error = self._run(line, cell)
+        except LaunchError as refusal:  # its message says all, and formatting frames would need descriptors
+            error, message = refusal.with_traceback(None), f"LaunchError: {refusal}"
+            error._render_traceback_ = lambda: [message]  # type: ignore[attr-defined]
+        if error:
+            raise_in_cell(self.shell, error)
+
+    def _run(self, line: str, cell: str | None) -> BaseException | None:
         from dlmagic import session
         from dlmagic.launch.cell import Cell, current_number
 
@@ -94,20 +103,7 @@ class RunMagics(Magics):
             raise UsageError(f"%%dlrun takes only flags, not {' '.join(parsed.loader)}. Code goes on the lines below.")
         else:
             job = Cell.of_magic(line, cell)
-        try:
-            error = session.run_and_show(self.shell, job, options, functools.partial(self._review, parsed.verify))
-        except LaunchError as refusal:  # its message says all, and dlmagic's frames would only bury it
-            error = refusal.with_traceback(None)
-        if error:
-            raise_in_cell(self.shell, error)
-
-    def _need_descriptors(self) -> None:
-        __tracebackhide__ = True
-        try:
-            return headroom.check()
-        except LaunchError as refusal:
-            error = refusal.with_traceback(None)
-        raise_in_cell(self.shell, error)
+        return session.run_and_show(self.shell, job, options, functools.partial(self._review, parsed.verify))
 
     def _review(self, verifying: bool, memory: Any) -> None:
         from dlmagic.remedy import names
