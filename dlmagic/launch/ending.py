@@ -154,7 +154,6 @@ def _has_tasks(thread: threading.Thread) -> bool:
 
 
 def _holds_up_exit(running: threads.Running) -> bool:
-    """A thread that waits, with no time limit, for the notebook to tell it something would wait for ever."""
     thread = running.thread
     if running.in_pool and running.module != "concurrent.futures.thread.":
         return _has_tasks(thread)
@@ -163,12 +162,18 @@ def _holds_up_exit(running: threads.Running) -> bool:
         return len(running.stack) > 1 or not all(each.empty() for each in queues)
     if isinstance(thread, threading.Timer) and thread.interval <= _SOON_SECONDS:
         return True
-    return not thread.daemon and not system.waits_on_private_futex(thread.native_id or 0)
+    return not thread.daemon and not _waits_to_be_woken(running)
+
+
+def _waits_to_be_woken(running: threads.Running) -> bool:
+    """On one of Python's events or queues, with no time limit. A wait in native code may be for native work."""
+    in_python = running.innermost_module in ("threading.", "queue.")
+    return in_python and system.waits_on_private_futex(running.thread.native_id or 0)
 
 
 def _is_busy_daemon(running: threads.Running) -> bool:
     """An interpreter would cut it off, but in a notebook it would have finished what it is doing."""
-    if not running.thread.daemon or running.in_pool or system.waits_on_private_futex(running.thread.native_id or 0):
+    if not running.thread.daemon or running.in_pool or _waits_to_be_woken(running):
         return False
     return running.is_users and running.is_timer or not running.innermost_module.startswith(_WAITING)
 

@@ -15,7 +15,8 @@ from dlmagic.keeping.receiving import Handover
 from dlmagic.launch import cuda
 from dlmagic.launch.cell import Cell
 from dlmagic.launch.group import Group
-from dlmagic.launch.subprocesses import Child, supervise
+from dlmagic.launch.patience import Child
+from dlmagic.launch.subprocesses import supervise
 from dlmagic.launch.supervisor import Supervisor
 from dlmagic.probe import channel, code, streams
 from dlmagic.record.events import Invitation

@@ -168,7 +168,7 @@ def _matters(node: Node) -> bool:
     """Most of a model's nodes would be numbers, and empty tables of hooks."""
     cls = type(node.value)
     if cls in objects.SCALARS:
-        return cls is str or node.name == "pid"
+        return cls is str
     return "hook" not in node.name or not objects.container_base(cls) or objects.size(node.value) > 0
 
 

@@ -3,36 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import signal
 import threading
-import time
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import Any
 
 from dlmagic.keeping import receiving
 from dlmagic.keeping.kinds import Table
 from dlmagic.keeping.receiving import Handover
 from dlmagic.launch import patience
-from dlmagic.launch.patience import Patience
+from dlmagic.launch.patience import Child
 from dlmagic.launch.supervisor import TICK, Supervisor
 from dlmagic.record import page
-from dlmagic.record.model import Finding
-
-_GRACE_SECONDS = 1.0  # for the cell's `finally` blocks after an interrupt
-
-
-class Child(Protocol):
-    """A subprocess and all that it starts."""
-
-    pid: int
-    exit_codes: dict[int, int]  # by PID, filled in by `end`
-
-    def exit_code(self) -> int | None: ...
-    def contains(self, pid: int) -> bool: ...
-    def interrupt(self) -> None: ...
-    def terminate(self, pids: list[int]) -> None: ...
-    def end(self) -> None: ...
 
 
 @contextlib.contextmanager
@@ -89,8 +71,8 @@ def _follow(supervisor: Supervisor, child: Child, interrupts: list[int]) -> str:
         supervisor.collect_stacks(supervisor.connected())
         supervisor.freeze()
         child.interrupt()
-        if supervisor.step_until(over, _GRACE_SECONDS):
-            _see_out(supervisor, child, interrupts, patience.BRIEF_SECONDS)
+        if supervisor.step_until(over, patience.GRACE_SECONDS):
+            patience.see_out(supervisor, child, interrupts, patience.BRIEF_SECONDS)
         return status
     if "ran" not in from_cell:
         supervisor.drain()
@@ -101,46 +83,8 @@ def _follow(supervisor: Supervisor, child: Child, interrupts: list[int]) -> str:
     if "ran" not in from_cell:
         cell.set_exit_code(child.exit_code() or 0)
         return "crashed"
-    interrupted = _see_out(supervisor, child, interrupts, supervisor.options.timeout)
+    interrupted = patience.see_out(supervisor, child, interrupts, supervisor.options.timeout)
     return "interrupted" if interrupted else "failed" if failed else "ok"
-
-
-def _see_out(supervisor: Supervisor, child: Child, interrupts: list[int], limit: float | None) -> bool:
-    """Wait while the subprocess finishes its threads, --keep and its files. Returns whether the user cut that short."""
-    from_cell, before = supervisor.from_cell, len(interrupts)
-    heard, waiting, told, deadline = before, None, False, math.inf
-    while "done" not in from_cell and child.exit_code() is None and time.monotonic() < deadline:
-        supervisor.step(0.005 if supervisor.recorder.cell.left else TICK)
-        step, asked, heard = from_cell.get("ending"), len(interrupts) > heard, len(interrupts)
-        if "done" in from_cell or not step or ("keeping" in from_cell and "kept" not in from_cell):
-            deadline = 0 if asked else math.inf
-            continue
-        if not waiting or waiting.step is not step:
-            waiting, told, deadline = (
-                Patience(step, child.pid, patience.BRIEF_SECONDS if heard else limit),
-                False,
-                math.inf,
-            )
-        if not told and step["patience"] == "long" and waiting.waited > patience.BRIEF_SECONDS:
-            told = True
-            supervisor.frontend.write(
-                2, f"[dlmagic] The cell has ended. Waiting for {step['what']}; interrupt to stop.\n"
-            )
-        workers = {member.process.pid for member in supervisor.workers()}
-        if deadline == math.inf and (asked or waiting.has_run_out(workers)):
-            supervisor.recorder.note(_cut_off(f"{step['what']} had not finished"))
-            supervisor.freeze()
-            child.interrupt()
-            deadline = time.monotonic() + _GRACE_SECONDS
-    supervisor.drain()
-    if "done" not in from_cell and child.exit_code() is not None:
-        supervisor.recorder.note(_cut_off(f"its files were being closed when it died with code {child.exit_code()}"))
-    return len(interrupts) > before
-
-
-def _cut_off(what: str) -> Finding:
-    title = f"The cell's subprocess ended early: {what}."
-    return Finding("cut-off", "info", title, fix="With --launch kernel, what the cell starts goes on after it.")
 
 
 def _end(supervisor: Supervisor, child: Child) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import os
 import queue
 import sys
 import threading
@@ -19,10 +20,12 @@ from dlmagic.launch.reach import Reach, named
 from dlmagic.probe import arrays, code, objects
 from dlmagic.probe.walk import Node, Walk
 
-# Jupyter's threads serve no cell. Those of torch and of multiprocessing's queues start again after a fork.
+# Jupyter's threads serve no cell. Those of torch's loaders, compiler and queues start again after a fork.
 _NEVER_NEEDED = tuple(
-    "ipykernel. IPython. zmq. jupyter_client. debugpy. pydevd _pydev google.colab. dlmagic. torch.".split()
+    "ipykernel. IPython. zmq. jupyter_client. debugpy. pydevd _pydev google.colab. dlmagic. "
+    "torch.utils.data. torch._inductor. torch._dynamo.".split()
 )
+_THREADS_OWN = ("_stderr", "_started", "_tstate_lock", "_invoke_excepthook")
 _POOL_WORDS = ("concurrent.futures.", "pool", "executor")
 _CHANNELS = (list, dict, set, bytearray, queue.SimpleQueue, type(threading.Lock()), type(threading.RLock()))
 _WAITING_FOR_A_PROCESS = {"wait", "poll", "communicate", "join", "is_alive"}
@@ -110,7 +113,7 @@ def _of_library(package: str, pool: bool) -> Need:
 def _shared_with(running: Running, reached: dict[int, Node]) -> Node | None:
     """The thread itself, or something through which the cell can hand it work: its queue, say."""
     thread = running.thread
-    stored = {name: item for name, item in objects.attributes(thread).items() if name not in ("_stderr", "_started")}
+    stored = {name: item for name, item in objects.attributes(thread).items() if name not in _THREADS_OWN}
     stored |= {"_kwargs": tuple(stored.get("_kwargs", {}).values()), "class": type(thread)}
     own = [node.value for node in Walk(stored).nodes if _can_carry_work(node.value)]
     own += [thread] if running.is_users or not running.is_timer else []
@@ -138,17 +141,17 @@ def _uses(reach: Reach, package: str) -> bool:
 
 def _waited_for(reach: Reach) -> Need | None:
     """Only a parent can wait for a process, and only the kernel's event loop runs its tasks."""
-    children: list[int] | None = None
     for node in reach.nodes:
         if issubclass(type(node.value), asyncio.Future) and not asyncio.Future.done(node.value):
             return Need(f"{node.path} is waiting on the kernel's event loop")
-        pid = objects.attributes(node.value).get("_popen") if node.type.endswith("Process") else None
-        pid = getattr(pid, "pid", node.value if node.name == "pid" and node.holder == "Popen" else None)
-        if type(pid) is int and _WAITING_FOR_A_PROCESS & reach.words:
+        if (pid := _pid_of(node.value)) and _WAITING_FOR_A_PROCESS & reach.words:
             with contextlib.suppress(psutil.Error):
-                children = [child.pid for child in psutil.Process().children()] if children is None else children
-            if pid in (children or ()):
-                return Need(
-                    f"{(node.parent if node.name == 'pid' and node.parent else node).path} is a process of the kernel"
-                )
+                if psutil.Process(pid).ppid() == os.getpid():
+                    return Need(f"{node.path} is a process of the kernel")
     return None
+
+
+def _pid_of(value: Any) -> int | None:
+    if objects.is_a(value, "multiprocessing.process", "BaseProcess"):
+        return objects.attributes(objects.attributes(value).get("_popen")).get("pid")
+    return objects.attributes(value).get("pid") if objects.is_a(value, "subprocess", "Popen") else None

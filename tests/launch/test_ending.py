@@ -78,6 +78,13 @@ def test_the_kernels_exit_handlers_and_writers_are_left_alone(notebook):
     assert [(path.name, path.read_bytes()) for path in sorted(notebook.folder.iterdir())] == before
 
 
+def test_a_thread_that_runs_only_a_librarys_code_is_waited_for(notebook):
+    notebook.ok(
+        "%%dlrun\nthreading.Thread(target=torch.save, args=[[torch.ones(9) for _ in range(9000)], 'w']).start()"
+    )
+    assert notebook.value("len(torch.load('w'))") == 9000
+
+
 def test_what_is_kept_is_not_finalised(notebook):
     notebook.ok("""
         class Rows(list):
