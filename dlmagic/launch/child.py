@@ -8,13 +8,13 @@ import functools
 import getpass
 import os
 import signal
-from collections.abc import Callable
 from typing import Any, NoReturn
 
 from dlmagic.errors import LaunchError
 from dlmagic.keeping import reminder, sending
 from dlmagic.keeping.receiving import Handover
 from dlmagic.keeping.sending import Originals
+from dlmagic.launch import writers
 from dlmagic.launch.cell import Cell, execute
 from dlmagic.launch.ending import Ending
 from dlmagic.probe import hooks, pulse, streams
@@ -38,9 +38,9 @@ def run(
     channel: Channel,
     invitation: Invitation,
     handover: Handover | None,
-    before_exit: Callable[[], None] = lambda: None,
+    kernels_files: list[Any],
 ) -> NoReturn:
-    """Run the cell under the probe, report, and exit."""
+    """Run the cell under the probe, report, and exit. `kernels_files` are flushed, and stay open."""
     patches, namespace = Patches(), shell.user_ns
     streams.divert(lambda fd, text: _print(channel, fd, text), patches)
     builtins.input = getpass.getpass = _refuse_input
@@ -60,14 +60,14 @@ def run(
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # torch's handler raises
     probe.close(error)
     channel.send("ran", failed=error is not None)
-    before_exit()
+    writers.flush(kernels_files)
     ending.finish_work()
     kept: list[Any] = []
     if handover and originals:
         channel.send("keeping")
         channel.send("kept", **sending.send(options.keep, originals, handover.path, kept))
     ending.close(kept)
-    before_exit()
+    writers.flush(kernels_files)
     channel.send("done", failed=error is not None)
     os._exit(0)
 

@@ -115,7 +115,7 @@ def _become_cell(
         link = channel.connect(supervisor.invitation, capture=True)
         if kernel := getattr(shell, "kernel", None):
             send_through(link, kernel, cell.number)
-        child.run(shell, cell, supervisor.options, link, supervisor.invitation, handover, isolation.flush_writers)
+        child.run(shell, cell, supervisor.options, link, supervisor.invitation, handover, isolation.plain_files)
     except BaseException:
         os.write(2, traceback.format_exc().encode(errors="replace"))
     finally:

@@ -8,7 +8,7 @@ import sys
 from typing import Any, NoReturn
 
 from dlmagic.keeping.receiving import Handover
-from dlmagic.launch import child, cuda, group
+from dlmagic.launch import child, cuda, group, writers
 from dlmagic.launch.cell import Cell
 from dlmagic.launch.fresh import Briefing
 from dlmagic.launch.messages import send_through
@@ -34,15 +34,16 @@ def main() -> NoReturn:
     shell, cell = _make_shell(briefing, link), briefing.cell
     if briefing.cuda_driver:  # so that forked workers fail here as they would in the kernel
         cuda.initialise_driver()
-    handover = None
+    handover, files = None, []
     try:
         table = cargo.receive(sys.stdin.buffer, shell.user_ns)
         handover = Handover(table, briefing.handover_path) if briefing.handover_path else None
+        files = writers.plain_files(table.values())
         del table  # or the cell could free nothing that it was sent
     except cargo.Stranded as error:
         cell = Cell("", prelude=f"import dlmagic; raise dlmagic.LaunchError({error.with_way_out!r})")
     _reopen(0, os.devnull, os.O_RDONLY)
-    child.run(shell, cell, briefing.options, link, briefing.invitation, handover)
+    child.run(shell, cell, briefing.options, link, briefing.invitation, handover, files)
 
 
 def _reopen(fd: int, path: str, flags: int) -> None:

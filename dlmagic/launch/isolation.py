@@ -30,21 +30,16 @@ class Isolation:
         # These references keep the kernel's objects alive in the child, where finalising them would do harm.
         self._namespace, self._reach = dict(namespace), reach
         self._last_error = [getattr(sys, f"last_{part}", None) for part in ("exc", "value", "traceback")]
-        self._writers, self._read_only = writers.plain_files(reach), read_only
+        self.plain_files, self._read_only = writers.plain_files(node.value for node in reach.nodes), read_only
         self._random_state = random.getstate()
         self._threads, self.lost_pools = holdings.running_threads(), threads.lost_pools()
-        self.flush_writers()  # or both processes would write what is buffered
+        writers.flush(self.plain_files)  # or both processes would write what is buffered
         self._files = files_being_read()
         # The cell shares these positions with the kernel, whose next write must follow the cell's.
-        shared = {writer.fileno() for writer in self._writers}.intersection(self._files).difference(read_only)
+        shared = {writer.fileno() for writer in self.plain_files}.intersection(self._files).difference(read_only)
         self._shared = {fd: (_version(self._files.pop(fd)), descriptors.position(fd) or 0) for fd in shared}
         streams.flush_standard()
         self.openmp_paused = openmp.pause()
-
-    def flush_writers(self) -> None:
-        for writer in self._writers:
-            with contextlib.suppress(OSError, ValueError):
-                writer.flush()
 
     def enter_child(self, scratch: str | None) -> None:
         gc.freeze()

@@ -46,9 +46,15 @@ def find(reach: Reach) -> Writer | None:
     return next(_around_python_files(reach), None) or _native(reach) or next(_writing_when_closed(reach), None)
 
 
-def plain_files(reach: Reach) -> list[Any]:
-    """Python's own files that are open for writing. Flushed on both sides of a fork, they are safe to share."""
-    return [node.value for node in reach.nodes if type(node.value) in PLAIN_FILES and _is_writable(node.value)]
+def plain_files(values: Iterable[Any]) -> list[Any]:
+    """Python's own files that are open for writing. Flushed in both processes, they are safe to share."""
+    return [value for value in values if type(value) in PLAIN_FILES and _is_writable(value)]
+
+
+def flush(files: list[Any]) -> None:
+    for file in files:
+        with contextlib.suppress(OSError, ValueError):
+            file.flush()
 
 
 def follow_rotated_logs() -> None:

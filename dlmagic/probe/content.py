@@ -9,7 +9,6 @@ import numpy as np
 
 from dlmagic.probe import arrays, layout, objects, thumbnails
 from dlmagic.probe.walk import Walk
-from dlmagic.record.codec import DataValue
 from dlmagic.record.samples import MAX_EXAMPLES, Alias, Content, Field, NonFinite, Origin, merge_fields
 
 Locate = Callable[[int], Origin]  # from a position in the batch
@@ -111,7 +110,7 @@ def _describe(path: str, part: Any, pictures: bool) -> Field:
         some = array if array.size <= 1 << 18 else array[: max(1, len(array) * (1 << 18) // array.size)]
         finite = some[np.isfinite(some)] if arrays.non_finite(some) else some
         if finite.size:
-            entry.low, entry.high = DataValue(float(finite.min())), DataValue(float(finite.max()))
+            entry.low, entry.high = float(finite.min()), float(finite.max())
         entry.thumbnails = thumbnails.of_batch(array) if pictures else []
     return entry
 

@@ -14,7 +14,7 @@ T = TypeVar("T")
 _Decoder = Callable[[Any], Any]
 _LARGEST = 2**64
 # A number from the user's data. Unlike dlmagic's own counts and times, it may be any finite float.
-DataValue = typing.NewType("DataValue", float)
+DataValue = typing.Annotated[float, "any finite"]
 
 
 class RecordError(ValueError):
@@ -65,7 +65,7 @@ def _parts(cls: type) -> list[tuple[str, Any, bool]]:
 
 @functools.cache
 def _hints(cls: Any) -> dict[str, Any]:
-    hints = typing.get_type_hints(cls)
+    hints = typing.get_type_hints(cls, include_extras=True)
     return {entry.name: hints[entry.name] for entry in dataclasses.fields(cls)}
 
 
@@ -124,7 +124,7 @@ def _decoder(hint: Any) -> _Decoder:
     if origin is dict:
         item = _decoder(args[1])
         return lambda data: {key: item(entry) for key, entry in _expect(data, dict, "an object").items()}
-    if hint is DataValue:
+    if hint == DataValue:
         return lambda data: data if type(data) is float and math.isfinite(data) else _number(data, float)
     if hint in (int, float):
         return lambda data: _number(data, hint)
