@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import builtins
 import functools
+import gc
 import getpass
 import os
 import signal
@@ -55,6 +56,7 @@ def run(
     error = execute(shell, cell)
     if os.getpid() != channel.pid:  # the cell forked, and this is its child
         os._exit(0)
+    gc.disable()  # it would finalise the cell's writers in any order
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if hasattr(signal, "SIGCHLD"):
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # torch's handler raises

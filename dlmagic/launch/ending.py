@@ -71,6 +71,7 @@ class Ending:
         with self._shield:
             if names := look():
                 with self._step(", ".join(f"the {kind} {name}" for name in names[:3]), patience):
+                    gc.enable()  # the work may be long
                     while look():
                         time.sleep(_POLL_SECONDS)
 

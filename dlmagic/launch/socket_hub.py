@@ -9,6 +9,7 @@ import selectors
 import shutil
 import socket
 import tempfile
+import threading
 from collections.abc import Callable
 
 from dlmagic.launch.peers import Peer, Peers, Sink
@@ -33,6 +34,7 @@ class SocketHub(Peers):
             listener.bind(self.address)
             listener.listen(socket.SOMAXCONN)
             self._listen_to(listener.detach(), self._accept)
+        self._waking = threading.RLock()
         reader, self._waker = os.pipe()
         own_descriptors.add(self._waker)
         self._listen_to(reader, lambda fd: os.read(fd, _CHUNK))
@@ -47,11 +49,13 @@ class SocketHub(Peers):
 
     def wake(self) -> None:
         """Make `wait` return; safe from another thread or a signal handler."""
-        if self._waker in own_descriptors:
-            os.write(self._waker, b".")
+        with self._waking:
+            if self._waker in own_descriptors:
+                os.write(self._waker, b".")
 
     def close(self) -> None:
-        waker, self._waker = self._waker, -1
+        with self._waking:  # or another thread could write to the number once it is the user's
+            waker, self._waker = self._waker, -1
         close_own(waker)
         for key in list(self._selector.get_map().values()):
             self._drop(key.fd)

@@ -55,6 +55,7 @@ def test_what_the_cell_left_open_is_closed_wherever_it_is(notebook, launch):
             table, shelf = h5py.File(name + ".h5", "w"), shelve.open(name)
             text.write("x"); archive.writestr("x", ""); table["x"] = [1]; shelf["x"] = 1
             return [text, archive, table["x"], shelf]
+        __import__("gc").disable()  # or it could close the cycle's files in any order, as in a plain cell
         named = write("named")
         holder.append(write("held"))
         cycle = write("cycle"); cycle.append(cycle); del cycle
