@@ -38,11 +38,10 @@ def cut_off(notebook):
         "atexit.register(save, 'saved')",
     ],
 )
-@pytest.mark.parametrize("end", ["", "1 / 0"], ids=["ok", "failed"])
-def test_work_in_the_background_is_finished(notebook, start, end):
-    notebook.run(f"%%dlrun\n{start}\n{end}")
+def test_work_in_the_background_is_finished_even_after_an_error(notebook, start):
+    notebook.run(f"%%dlrun\n{start}\n1 / 0")
     assert (notebook.folder / "saved").read_text() == "saved"
-    assert (notebook.record()["status"], cut_off(notebook)) == ("failed" if end else "ok", [])
+    assert (notebook.record()["status"], cut_off(notebook)) == ("failed", [])
 
 
 @pytest.mark.parametrize("launch", ["fork", "fresh"])

@@ -118,12 +118,12 @@ def in_a_new_interpreter(source, folder):
 def test_names_in_a_profile_outlive_the_imports_in_it(tmp_path):
     (tmp_path / "late.py").write_text("class Late: pass")
     source = """if True:
-        import torch, dlmagic
+        import os, torch, dlmagic
         with dlmagic.watch(), torch.profiler.profile(with_stack=True) as profile:
             import late
             list(torch.utils.data.DataLoader(range(8), num_workers=1))
         reuse = [f"{n:08}" for n in range(200_000)]
-        names = {event.name for event in profile.events() if event.name.startswith("late.py")}
+        names = {event.name for event in profile.events() if os.path.basename(event.name).startswith("late.py")}
         print(*sorted(name.rpartition(": ")[2] for name in names))
     """
     assert in_a_new_interpreter(source, tmp_path) == ["<module> Late"]
@@ -133,6 +133,7 @@ def test_torch_compile_makes_the_same_graphs_and_none_of_dlmagic(tmp_path):
     source = """if True:
         import contextlib, torch, dlmagic
         from torch._dynamo.convert_frame import input_codes
+        torch.multiprocessing.set_start_method("fork")
         def epoch(loader):
             return len(list(loader)) + next(iter(loader)).sum()
         def collate(rows):
@@ -145,7 +146,7 @@ def test_torch_compile_makes_the_same_graphs_and_none_of_dlmagic(tmp_path):
                 loaders = [torch.utils.data.DataLoader(range(8), 2, num_workers=n, collate_fn=collate) for n in (0, 1)]
                 totals = list(map(compiled, loaders))
             files = {body().co_filename for body in input_codes.seen if body()}
-            print(totals, len(graphs), [file for file in files if "dlmagic" in file.rpartition("site-packages")[2]])
+            print(totals, len(graphs), [file for file in files if "/dlmagic/" in file or "<dlm" in file])
         print(run.findings, [loader.batches for loader in run.loaders])
     """
     plain, watched, found = in_a_new_interpreter(source, tmp_path)

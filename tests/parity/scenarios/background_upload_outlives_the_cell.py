@@ -1,5 +1,4 @@
 # title = "The cell starts a child process and a shell command that copy its output after the cell has ended"
-# quick = true
 
 # %% setup
 import multiprocessing

@@ -1,7 +1,5 @@
 # title = "scikit-learn has used OpenMP and n_jobs in the kernel, and the cell fits probes on its features"
 # needs = ["sklearn"]
-# launch = "fresh"
-# not_in = ["fork"]
 
 # %% setup
 from pathlib import Path
