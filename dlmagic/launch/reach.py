@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import logging
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
@@ -55,6 +57,13 @@ class Reach(Walk):
         if _ANY_NAME.intersection(needs.names_read(source)):
             found += self._of_namespace(cell)
         super().__init__({**{node.path: node.value for node in found}, **roots}, LIMIT)
+
+    @functools.cached_property
+    def texts(self) -> list[str]:
+        """The cell's source, and the strings and paths that it reaches."""
+        constants = (item for body in self.user_code() for part in code.nested(body) for item in part.co_consts)
+        values = (self.source, *constants, *(node.value for node in self.nodes))
+        return [os.fspath(each) for each in values if type(each) is str or objects.is_a(each, "pathlib", "PurePath")]
 
     def _is_opaque(self, cls: type) -> bool:
         return _is_opaque(cls)

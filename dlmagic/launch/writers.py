@@ -21,6 +21,7 @@ from types import BuiltinFunctionType, CodeType, CoroutineType, FunctionType, Ge
 from typing import Any
 
 from dlmagic.launch.reach import FINISHERS, Reach, named
+from dlmagic.launch.read_only import is_read_only
 from dlmagic.probe import code, descriptors, objects, system
 from dlmagic.probe.caching import per_class
 from dlmagic.probe.channel import own_descriptors
@@ -141,7 +142,7 @@ def _keeps_state(cls: type) -> bool:
 def _writing_when_closed(reach: Reach) -> Iterator[Writer]:
     """It needs no descriptor until then, as with a shelf, or rows that are collected for a CSV file."""
     for node in reach.nodes:
-        if _opens_a_file_to_finish(type(node.value)) and not _is_read_only(node.value):
+        if _opens_a_file_to_finish(type(node.value)) and not is_read_only(node.value, reach):
             yield Writer(f"{named(node)} holds what it is given in the kernel's memory, and writes it later", [])
 
 
@@ -164,8 +165,8 @@ def _native(reach: Reach) -> Writer | None:
     files = open_for_writing()
     for node in reach.nodes if files else ():
         files.pop(node.value.fileno() if type(node.value) is io.FileIO and not node.value.closed else -1, None)
-    handles = (node for node in reach.nodes if is_native_handle(type(node.value)) and not _is_read_only(node.value))
-    handle = next(handles, None) if files else None
+    handles = (node for node in reach.nodes if is_native_handle(type(node.value)))
+    handle = next((node for node in handles if not is_read_only(node.value, reach)), None) if files else None
     if not handle:  # opening a file again joins the handle that has locked it
         files = {fd: path for fd, path in files.items() if _is_locked(fd) and _is_mentioned(path, reach)}
     if not (files := files and held_natively(files, gc.get_objects())):
@@ -202,19 +203,6 @@ def is_native_handle(cls: type) -> bool:
     return any(callable(finisher) and type(finisher) is not FunctionType for finisher in finishers)
 
 
-def _is_read_only(value: Any) -> bool:
-    """What a library says of its own handle. This can only clear one."""
-    if objects.is_a(value, "h5py._objects", "ObjectID"):
-        with contextlib.suppress(ValueError, RuntimeError, TypeError):  # closed, or in no file
-            return bool(sys.modules["h5py"].h5i.get_file_id(value).get_intent() == sys.modules["h5py"].h5f.ACC_RDONLY)
-        return True
-    if objects.is_a(value, "lmdb", "Environment"):
-        with contextlib.suppress(sys.modules["lmdb"].Error):  # closed
-            return bool(value.flags()["readonly"])
-        return True
-    return objects.attributes(value).get("_readonly") is True
-
-
 def _is_locked(fd: int) -> bool:
     return any(
         line.startswith("lock:") and "WRITE" in line for line in system.read(f"/proc/self/fdinfo/{fd}").split("\n")
@@ -223,7 +211,4 @@ def _is_locked(fd: int) -> bool:
 
 def _is_mentioned(path: str, reach: Reach) -> bool:
     name = os.path.basename(path)
-    constants = (item for body in reach.user_code() for part in code.nested(body) for item in part.co_consts)
-    values = (*constants, *(node.value for node in reach.nodes))
-    texts = (os.fspath(value) for value in values if type(value) is str or objects.is_a(value, "pathlib", "PurePath"))
-    return name in reach.source or any(text.endswith(name) for text in texts)
+    return name in reach.source or any(text.endswith(name) for text in reach.texts)

@@ -39,6 +39,17 @@ ORDINARY = {
     "a zip to read": ("zipfile.ZipFile('a.zip', 'w').close(); data = zipfile.ZipFile('a.zip')", "data.namelist()"),
     "HDF5 to read, and a log": ("data, log = h5py.File('data.h5')['x'], open('log', 'w')", "data[0]"),
     "HDF5 to read, and a database": ("data, db = h5py.File('data.h5'), sqlite3.connect('a.db')", "data['x'][0]"),
+    "SQLite to read": (
+        """
+        db = sqlite3.connect('a.db'); db.execute('create table t (x)'); db.execute('insert into t values (1)')
+        db.commit()
+        class Rows(Dataset):
+            cursor = db.cursor()
+            def __getitem__(self, i):
+                return self.cursor.execute('SELECT x FROM t').fetchone()
+        """,
+        "seen = {}; seen.update(x=Rows()[0]); db.execute('select x from t')",
+    ),
     "LMDB to read": ("lmdb.open('db').close(); env = lmdb.open('db', readonly=True)", "env.stat()"),
     "a shelf to read": ("shelve.open('shelf').close(); shelf = shelve.open('shelf', 'r')", "len(shelf)"),
     "a memory map": ("rows = np.memmap('rows', 'f4', 'w+', shape=(4,))", "rows[0] = 1"),
@@ -64,6 +75,21 @@ WRITERS = {
     "a dataset of an HDF5 file": ("rows = h5py.File('data.h5', 'a')['x']", "rows", "data.h5 open for writing"),
     "an HDF5 file by its name": ("out = h5py.File('data.h5', 'a')", "h5py.File('data.h5', 'a').close()", "data.h5"),
     "a cursor": ("cursor = sqlite3.connect('a.db').cursor()", "cursor", "cursor (Cursor)"),
+    "a query beside a change": (
+        "db = sqlite3.connect('a.db'); change = 'WITH n AS (SELECT 1) INSERT INTO t SELECT * FROM n'",
+        "db.execute('select 1'), change",
+        "db (Connection)",
+    ),
+    "a query in an open transaction": (
+        "db = sqlite3.connect('a.db'); db.execute('begin')",
+        "db.execute('select 1')",
+        "a.db",
+    ),
+    "a query beside pandas' writing": (
+        "db = sqlite3.connect('a.db')",
+        "db.execute('select 1'), lambda t: t.to_sql",
+        "a.db",
+    ),
     "a transaction": ("txn = lmdb.open('db').begin(write=True)", "txn", "data.mdb"),
     "a shelf": ("shelf = shelve.open('shelf')", "shelf", "shelf"),
     "a buffered log": (
