@@ -12,6 +12,7 @@ from dlmagic.launch.choice import choose
 from dlmagic.launch.frontend import Frontend
 from dlmagic.launch.members import Raised
 from dlmagic.launch.supervisor import Supervisor
+from dlmagic.probe import caching
 from dlmagic.record import secrets
 from dlmagic.record.faults import Error
 from dlmagic.record.model import Run
@@ -32,10 +33,12 @@ def run_cell(shell: Any, cell: Cell, options: Options, frontend: Frontend) -> Ou
     run.cell = secrets.mask(cell.text[:50_000])
     run.notes += choice.notes
     own_exception = choice.launch(shell, cell, supervisor)
+    del choice  # it holds the user's objects, and the kernel's last traceback will hold this frame
     return conclude(supervisor, own_exception)
 
 
 def conclude(supervisor: Supervisor, own_exception: BaseException | None) -> Outcome:
+    caching.forget_classes()
     run, recorder = supervisor.run, supervisor.recorder
     fatal = next((loader for loader in run.loaders if loader.fatal), None)
     unsent = (r for member in recorder.members() for r in member.raised.values() if r.failure.lost)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import gc
 import keyword
 from collections import deque
@@ -248,7 +247,7 @@ def _class_data(cls: type, user: bool) -> Iterator[tuple[str, Any]]:
         yield name, vars(cls).get(name)
 
 
-@functools.lru_cache(1024)
+@per_class
 def _class_data_names(cls: type, user: bool, _count: int) -> list[str]:
     """Class attributes that instances share. Of a library's, only generators are of interest."""
     return [

@@ -183,3 +183,25 @@ def test_a_killed_kernel_leaves_no_orphan(new_notebook):
     _, processes = start_stuck(new_notebook, "time.sleep(600)")
     psutil.Process(new_notebook.process.pid).send_signal(signal.SIGKILL)
     assert survivors(processes, 3) == []
+
+
+@pytest.mark.parametrize(
+    "way", ["%%dlrun", "%%dlrun --launch kernel", "%%dlrun --launch fresh", "%%dlrun --keep rows", "%dlwatch on"]
+)
+def test_what_the_user_deletes_is_freed(notebook, way):
+    notebook.ok("""
+        import gc, weakref
+        class Rows(Dataset):
+            def __len__(self): return 4
+            def __getitem__(self, i): return i
+        rows = Rows()
+        references = weakref.ref(Rows), weakref.ref(rows)
+    """)
+    if way == "%dlwatch on":
+        notebook.ok(way)
+        way = ""
+    # The kernel keeps its last traceback, and with it the frames that raised.
+    assert notebook.run(f"{way}\nlist(DataLoader(rows, num_workers=1))\n1 / 0").error.startswith("ZeroDivisionError")
+    notebook.ok("%dlwatch off\ndel Rows, rows")
+    notebook.ok("gc.collect()")
+    assert notebook.value("[reference() is None for reference in references]") == [True, True]
