@@ -9,6 +9,7 @@ import gc
 import getpass
 import os
 import signal
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from dlmagic.errors import LaunchError
@@ -23,6 +24,7 @@ from dlmagic.probe.channel import Channel
 from dlmagic.probe.loop import LoopProbe
 from dlmagic.probe.patching import Patches
 from dlmagic.record.events import Invitation
+from dlmagic.record.model import Finding
 from dlmagic.record.options import Options
 
 
@@ -40,6 +42,7 @@ def run(
     invitation: Invitation,
     handover: Handover | None,
     kernels_files: list[Any],
+    losses: Callable[[], list[Finding]] = list,
 ) -> NoReturn:
     """Run the cell under the probe, report, and exit. `kernels_files` are flushed, and stay open."""
     patches, namespace = Patches(), shell.user_ns
@@ -70,6 +73,8 @@ def run(
         channel.send("kept", **sending.send(options.keep, originals, handover.path, kept))
     ending.close(kept)
     writers.flush(kernels_files)
+    for note in losses():
+        channel.send("note", note=note)
     channel.send("done", failed=error is not None)
     os._exit(0)
 

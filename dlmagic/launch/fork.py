@@ -115,7 +115,8 @@ def _become_cell(
         link = channel.connect(supervisor.invitation, capture=True)
         if kernel := getattr(shell, "kernel", None):
             send_through(link, kernel, cell.number)
-        child.run(shell, cell, supervisor.options, link, supervisor.invitation, handover, isolation.plain_files)
+        options, invitation = supervisor.options, supervisor.invitation
+        child.run(shell, cell, options, link, invitation, handover, isolation.plain_files, isolation.losses)
     except BaseException:
         os.write(2, traceback.format_exc().encode(errors="replace"))
     finally:

@@ -18,9 +18,11 @@ from typing import Any
 
 from dlmagic.launch import openmp, threads, writers
 from dlmagic.launch.reach import Reach
+from dlmagic.launch.read_only import uncommitted
 from dlmagic.probe import descriptors, holdings, iterators, streams, system
 from dlmagic.probe.channel import own_descriptors
 from dlmagic.probe.patching import Patches, family
+from dlmagic.record.model import Finding
 
 
 class Isolation:
@@ -31,7 +33,7 @@ class Isolation:
         self._namespace, self._reach = dict(namespace), reach
         self._last_error = [getattr(sys, f"last_{part}", None) for part in ("exc", "value", "traceback")]
         self.plain_files, self._read_only = writers.plain_files(node.value for node in reach.nodes), read_only
-        self._random_state = random.getstate()
+        self._random_state, self._uncommitted = random.getstate(), uncommitted(reach)
         self._threads, self.lost_pools = holdings.running_threads(), threads.lost_pools()
         writers.flush(self.plain_files)  # or both processes would write what is buffered
         self._files = files_being_read()
@@ -57,6 +59,10 @@ class Isolation:
         _disarm_finalisers()
         _reset_multiprocessing(scratch)
         _reset_progress_bars()
+
+    def losses(self) -> list[Finding]:
+        """In the child, at its end."""
+        return [note for key, note in uncommitted(self._reach).items() if key not in self._uncommitted]
 
     def leave_kernel(self) -> None:
         """A file that the cell has only read gets its position back."""

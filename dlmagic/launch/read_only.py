@@ -7,8 +7,9 @@ import re
 import sys
 from typing import Any
 
-from dlmagic.launch.reach import Reach
+from dlmagic.launch.reach import Reach, named
 from dlmagic.probe import code, objects
+from dlmagic.record.model import Finding
 
 _SQL_QUERY = re.compile(r"\bselect\s", re.IGNORECASE)
 _SQL_CHANGE = re.compile(
@@ -27,22 +28,40 @@ def is_read_only(value: Any, reach: Reach) -> bool:
         with contextlib.suppress(sys.modules["lmdb"].Error):  # closed
             return bool(value.flags()["readonly"])
         return True
-    if objects.is_a(value, "sqlite3", "Cursor"):
-        return is_read_only(sys.modules["sqlite3"].Cursor.connection.__get__(value), reach)
-    if objects.is_a(value, "sqlite3", "Connection"):
-        return _is_only_queried(value, reach)
+    if (connection := _connection_of(value)) is not None:
+        return _is_only_queried(connection, reach)
     return objects.attributes(value).get("_readonly") is True
+
+
+def uncommitted(reach: Reach) -> dict[int, Finding]:
+    """By connection. SQL may come from beyond reach, such as a file, and then its loss must not be silent."""
+    notes: dict[int, Finding] = {}
+    for node in reach.nodes if "sqlite3" in sys.modules else ():
+        if (connection := _connection_of(node.value)) is not None and _in_transaction(connection):
+            title = f"The cell left a transaction open on {named(node)}, and its changes ended with the subprocess."
+            fix = "Commit inside the cell, or use --launch kernel."
+            notes.setdefault(id(connection), Finding("cut-off", "info", title, fix=fix))
+    return notes
+
+
+def _connection_of(value: Any) -> Any:
+    if objects.is_a(value, "sqlite3", "Cursor"):
+        return sys.modules["sqlite3"].Cursor.connection.__get__(value)
+    return value if objects.is_a(value, "sqlite3", "Connection") else None
+
+
+def _in_transaction(connection: Any) -> bool | None:
+    """None once it is closed."""
+    with contextlib.suppress(sys.modules["sqlite3"].Error):
+        return bool(sys.modules["sqlite3"].Connection.in_transaction.__get__(connection))
+    return None
 
 
 def _is_only_queried(connection: Any, reach: Reach) -> bool:
     """SQLite opens for writing by default, also under a dataset. Between transactions, all is in the file."""
-    sqlite3 = sys.modules["sqlite3"]
-    try:
-        if sqlite3.Connection.in_transaction.__get__(connection):
-            return False
-    except sqlite3.Error:  # closed
+    if (in_transaction := _in_transaction(connection)) is None:
         return True
-    if _SQLITE_WRITING & reach.words or not _is_the_users(connection, reach):
+    if in_transaction or _SQLITE_WRITING & reach.words or not _is_the_users(connection, reach):
         return False
     return any(map(_SQL_QUERY.search, reach.texts)) and not any(map(_SQL_CHANGE.search, reach.texts))
 

@@ -151,6 +151,15 @@ def test_a_writer_keeps_the_cell_in_the_kernel(notebook, set_up, cell, said):
     assert line.startswith("Launch: kernel") and said in line
 
 
+@pytest.mark.parametrize(("statement", "notes"), [("insert into t values (1)", ["cut-off"]), ("select 1", [])])
+def test_a_change_by_sql_beyond_reach_is_not_lost_in_silence(notebook, statement, notes):
+    (notebook.folder / "step.sql").write_text(statement)
+    notebook.ok("db = sqlite3.connect('a.db'); db.execute('create table t (x)'); cursor = db.cursor()")
+    report = notebook.ok("%%dlrun\ndb.execute('select x from t'); cursor.execute(open('step.sql').read());").report
+    assert [finding["code"] for finding in notebook.record()["findings"]] == notes
+    assert report.count("left a transaction open") == len(notes)
+
+
 @pytest.mark.parametrize(
     ("set_up", "cell"),
     [
