@@ -9,6 +9,7 @@ import atexit
 import contextlib
 import ctypes
 import gc
+import io
 import itertools
 import logging
 import multiprocessing
@@ -180,6 +181,8 @@ def _is_busy_daemon(running: threads.Running) -> bool:
 
 
 def _is_writer(cls: type) -> bool:
+    if cls is io.BytesIO:  # nothing of it outlasts the process, and closing one that has views is an error
+        return False
     return all(code.lookup(cls, name) for name in ("__del__", "close")) and any(code.lookup(cls, n) for n in _WRITING)
 
 

@@ -44,6 +44,13 @@ def test_a_new_interpreter_with_widgets_and_spawned_workers(start_notebook):
     assert any(c["data"]["state"]["_model_name"] == "FloatProgressModel" for c in result.of_type("comm_open"))
 
 
+def test_a_subprocess_ends_in_silence_with_a_buffer_in_use(start_notebook):
+    notebook = start_notebook()
+    notebook.ok("import io; views = []")
+    result = notebook.ok("%%dlrun --quiet\nviews.append(io.BytesIO(b'row').getbuffer())")
+    assert "Exception ignored" not in result.text
+
+
 @pytest.mark.skipif(sys.version_info < (3, 14), reason="forkserver is the default only since Python 3.14")
 def test_the_default_start_method_cannot_import_from_the_notebook(new_notebook):
     case = Case.named("video_labels_int_and_float")
