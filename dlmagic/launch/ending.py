@@ -124,6 +124,7 @@ class Ending:
             for handle in _made(writers.is_native_handle, list(untracked)):
                 with contextlib.suppress(Exception):
                     (getattr(handle, "close", None) or handle.release)()
+            gc.collect()  # SQLite, for one, closes only once its statements are gone
         streams.flush_standard()
         if sys.platform != "win32":
             libc = ctypes.CDLL(None)
