@@ -66,11 +66,17 @@ def _module_of(frame: FrameType) -> str:
     return f"{frame.f_globals.get('__name__')}."
 
 
+def _from_run(stack: list[FrameType]) -> list[FrameType]:
+    """Without what wraps `Thread.run`, as ipykernel 6 does. Every thread would else seem to be the wrapper's."""
+    runs = (n for n, frame in enumerate(stack) if frame.f_code.co_name == "run" and _module_of(frame) == "threading.")
+    return stack[next(runs, 0) :]
+
+
 def running() -> list[Running]:
     frames, found = sys._current_frames(), []
     for thread in threading.enumerate():
         if thread not in (threading.current_thread(), threading.main_thread()) and thread.ident in frames:
-            stack = [frame for frame, _ in traceback.walk_stack(frames[thread.ident])][::-1]
+            stack = _from_run([frame for frame, _ in traceback.walk_stack(frames[thread.ident])][::-1])
             own = [frame for frame in stack if not _module_of(frame).startswith(("threading.", "pydevd", "_pydev"))]
             found.append(Running(thread, own or stack, _module_of(stack[-1])))
     return [

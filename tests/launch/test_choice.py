@@ -174,6 +174,19 @@ def test_what_only_the_kernel_can_wait_for(notebook, set_up, cell):
     assert notebook.record()["launch"] == "kernel"
 
 
+def test_a_wrapper_around_every_thread_hides_none(notebook):
+    notebook.ok("""
+        scope = {"__name__": "ipykernel.ipkernel", "run": threading.Thread.run}
+        threading.Thread.run = eval("lambda thread: run(thread)", scope)
+        try:
+            pool = ThreadPoolExecutor(1); pool.submit(int).result()
+        finally:
+            threading.Thread.run = scope["run"]
+    """)
+    notebook.ok("%%dlrun\npool.shutdown()")
+    assert notebook.record()["launch"] == "kernel"
+
+
 def test_an_await_in_the_kernel_can_be_interrupted(notebook):
     running = notebook.start("%%dlrun --launch kernel\nprint('waiting', flush=True)\nawait asyncio.Event().wait()")
     notebook.wait(running, until=lambda result: "waiting" in result.stdout)
