@@ -63,7 +63,8 @@ class Case:
 
     def check_clean(self, notebook, cell, flags=""):
         notebook.ok(f"%%dlrun {self.flags} {flags}\n{cell}")
-        assert [(finding["code"], finding["title"]) for finding in notebook.problems()] == []
+        found = [(finding["code"], finding["title"]) for finding in notebook.problems()]
+        assert not found, found
 
 
 def all_cases(*folders):

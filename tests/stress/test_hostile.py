@@ -51,8 +51,9 @@ def test_a_cell_that_forks(notebook):
     result = notebook.ok("""
         %%dlrun
         child = os.fork()
-        print(len(list(DataLoader(range(3 if child else 5), num_workers=1))))
-        if child: os.waitpid(child, 0)
+        batches = list(DataLoader(range(3 if child else 5), num_workers=1))
+        if child: os.waitpid(child, 0)  # or the two lines could interleave
+        print(len(batches))
     """)
     record = notebook.record()
     assert sorted(result.stdout.split()) == ["3", "5"]
