@@ -8,7 +8,7 @@ import time
 
 import psutil
 
-from dlmagic.probe import system
+from dlmagic.system import proc
 from tests.kernel import Notebook
 
 CELLS = {
@@ -20,7 +20,7 @@ CELLS = {
 def in_use(kernel):
     """Of the kernel and its subprocess, with the file in memory that lies between them."""
     processes = [kernel, *kernel.children()]
-    return sum(system.rollup("Pss_Anon", each.pid) or 0 for each in processes) + psutil.virtual_memory().shared
+    return sum(proc.rollup("Pss_Anon", each.pid) or 0 for each in processes) + psutil.virtual_memory().shared
 
 
 def main():

@@ -20,8 +20,8 @@ from pathlib import Path
 import torch
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
-from dlmagic.launch.frontend import Frontend
-from dlmagic.probe.prints import Prints
+from dlmagic.probe.checks.fingerprints import Fingerprints
+from dlmagic.supervisor.frontend import Frontend
 from dlmagic.watching import Watch
 
 SAMPLES_A_RANK = 640
@@ -71,7 +71,7 @@ def save_job(template, folder, ranks, broken):
                     share.order = list(indices[: len(share.order)])
                     if epoch.number == 1:
                         share.sketch = []
-                        Prints(share, 0).sketch(indices)
+                        Fingerprints(share, 0).sketch(indices)
                     for draws in share.draws:
                         draws.stream = f"{twin} {epoch.number} {share.worker}"
         run.save(folder / f"{rank}.json")

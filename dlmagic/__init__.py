@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 from dlmagic.errors import FindingsError, LaunchError, RunCrashed, RunError, RunTimeout
 
 if TYPE_CHECKING:
+    from dlmagic.launch.pickling.portable import portable
     from dlmagic.magics import load_ipython_extension, unload_ipython_extension
     from dlmagic.record.codec import RecordError
     from dlmagic.record.model import Run, load
     from dlmagic.session import last_run
-    from dlmagic.shipping.spawning import portable
     from dlmagic.watching import watch
 
 __version__ = "0.1.0"
@@ -39,7 +39,7 @@ _HOMES = {
     "last_run": "session",
     "load": "record.model",
     "load_ipython_extension": "magics",
-    "portable": "shipping.spawning",
+    "portable": "launch.pickling.portable",
     "unload_ipython_extension": "magics",
     "watch": "watching",
 }

@@ -19,3 +19,7 @@ class LaunchError(RunError):
 
 class FindingsError(AssertionError):
     """Raised by `Run.raise_on_findings`."""
+
+
+class Refusal(Exception):
+    """A command cannot do what was asked. The message is one line, and says what to do instead."""

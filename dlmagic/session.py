@@ -9,11 +9,12 @@ from typing import Any
 
 from dlmagic.diagnose import diagnose
 from dlmagic.launch.cell import Cell
-from dlmagic.launch.frontend import Frontend
-from dlmagic.launch.members import Raised
-from dlmagic.launch.outcome import Outcome, run_cell
+from dlmagic.launch.choice import run_cell
 from dlmagic.record.model import Run
 from dlmagic.record.options import Options
+from dlmagic.supervisor.frontend import Frontend
+from dlmagic.supervisor.outcome import Outcome
+from dlmagic.transport.events import Failed
 from dlmagic.view.presenter import presenter_for
 
 
@@ -24,7 +25,7 @@ class Memory:
     run: Run
     cell: Cell | None = None
     options: Options | None = None
-    raised: Raised | None = None
+    raised: Failed | None = None
     history_line: int = 0  # of the notebook cell that it ran in, in IPython's input history
     name_ids: dict[str, int] = field(default_factory=dict)  # to tell which of the kernel's names were set since
 

@@ -6,15 +6,16 @@ import sys
 from types import TracebackType
 from typing import Any
 
-from dlmagic import headroom, session
+from dlmagic import session
 from dlmagic.diagnose import diagnose
 from dlmagic.errors import LaunchError
-from dlmagic.launch.frontend import Frontend
 from dlmagic.launch.kernel import InProcess
-from dlmagic.launch.outcome import conclude
-from dlmagic.launch.supervisor import Supervisor
 from dlmagic.record.model import Run
 from dlmagic.record.options import Options
+from dlmagic.supervisor.frontend import Frontend
+from dlmagic.supervisor.outcome import conclude
+from dlmagic.supervisor.supervisor import Supervisor
+from dlmagic.system import limits
 
 
 class Watch:
@@ -74,7 +75,7 @@ class CellWatcher:
         self._depth += 1
         if self._depth == 1 and not info.raw_cell.lstrip().startswith(("%%dl", "%dl")):  # those watch for themselves
             try:
-                headroom.check()
+                limits.check()
             except LaunchError as refusal:
                 print(f"[dlmagic] This cell is not watched. {refusal}", file=sys.stderr)
                 return

@@ -22,7 +22,7 @@ from torch.utils.data import *
 LEFTOVERS = """[
     sorted(p.pid for p in __import__('psutil').Process().children(recursive=True)),
     sorted(t.name for t in __import__('threading').enumerate() if t.name.startswith('dlmagic')),
-    sorted(getattr(__import__('sys').modules.get('dlmagic.probe.channel'), 'own_descriptors', ())),
+    sorted(__import__('importlib').import_module('dlmagic.system.fds').own_descriptors),
 ]"""
 
 
@@ -32,6 +32,21 @@ def new_notebook(tmp_path):
     notebook = Notebook(tmp_path)
     yield notebook
     notebook.close()
+
+
+@pytest.fixture
+def start_notebook(tmp_path):
+    """Starts a kernel of the test's own with these environment variables, and runs `prelude` in it."""
+    kernels = []
+
+    def start(prelude=PRELUDE, **environment):
+        kernels.append(Notebook(tmp_path, **environment))
+        kernels[-1].ok(prelude)
+        return kernels[-1]
+
+    yield start
+    for kernel in kernels:
+        kernel.close()
 
 
 @pytest.fixture(scope="session")

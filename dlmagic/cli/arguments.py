@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import math
-import multiprocessing
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NoReturn
 
 from dlmagic import __version__
 from dlmagic.cli import UsageError
+from dlmagic.record import options
 
 _STATUS = "Exit status: 0 clean, 1 a finding or a failed program, 2 wrong usage."
 _SHARING = "A saved record or page holds your code and some values: read it before sharing it."
@@ -55,11 +54,8 @@ def _add_run_arguments(run: argparse.ArgumentParser) -> None:
     run.add_argument("-m", dest="module", action="store_true", help="run a module, as python -m does")
     run.add_argument("--json", metavar="FILE", help="keep the record in FILE, up to date; {rank} is replaced")
     run.add_argument("--html", metavar="FILE", help="save the full report as a page; {rank} is replaced")
-    run.add_argument("--timeout", type=_seconds, metavar="S", help="stop after waiting S seconds for one batch")
-    run.add_argument("--workers", type=_at_least(0), metavar="N", help="use N workers in every loader")
-    run.add_argument("--start-method", choices=multiprocessing.get_all_start_methods(), help="start workers this way")
-    run.add_argument("--max-batches", type=_at_least(1), metavar="N", help="end each epoch after N batches")
-    run.add_argument("--quiet", action="store_true", help="show nothing unless there is a finding")
+    for flag, arguments in options.flags(for_scripts=True):
+        run.add_argument(flag, **arguments)
 
 
 def _split_program(run: argparse.ArgumentParser, parsed: argparse.Namespace) -> None:
@@ -73,21 +69,3 @@ def _split_program(run: argparse.ArgumentParser, parsed: argparse.Namespace) -> 
         if parsed.program or parsed.module:
             run.error(f"a notebook takes no arguments, not {' '.join(parsed.program) or '-m'}")
         parsed.args = []
-
-
-def _seconds(text: str) -> float:
-    try:
-        if 0 < float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"needs a number of seconds above 0, not {text}")
-
-
-def _at_least(minimum: int) -> Callable[[str], int]:
-    def count(text: str) -> int:
-        if not text.isdecimal() or int(text) < minimum:
-            raise argparse.ArgumentTypeError(f"needs a whole number of {minimum} or more, not {text}")
-        return int(text)
-
-    return count

@@ -10,10 +10,10 @@ from dlmagic.cli import UsageError, output
 from dlmagic.cli.footer import Footer
 from dlmagic.cli.saving import Files
 from dlmagic.diagnose import diagnose
-from dlmagic.launch.frontend import Frontend
-from dlmagic.probe import code, frames
+from dlmagic.introspect import code, frames
 from dlmagic.record.faults import Frame, format_frames
 from dlmagic.record.model import Process, Run
+from dlmagic.supervisor.frontend import Frontend
 from dlmagic.view import text
 from dlmagic.view.sections import focus
 from dlmagic.view.sections.incidents import STALL_SECONDS

@@ -7,7 +7,7 @@ from typing import Any
 import nbformat
 
 from dlmagic.cli import UsageError
-from dlmagic.cli.job import CodeCell
+from dlmagic.launch.script.program import CodeCell
 from dlmagic.record import storage
 from dlmagic.record.codec import RecordError
 

@@ -6,13 +6,12 @@ import argparse
 import os
 import sys
 import time
-from typing import Any
 
 from dlmagic.cli import TROUBLE, UsageError, output, signals
-from dlmagic.cli.job import Job
 from dlmagic.cli.saving import Files
+from dlmagic.launch.script.program import Job
 from dlmagic.record import secrets
-from dlmagic.record.model import Run
+from dlmagic.record.model import Environment, Run
 from dlmagic.record.options import Options
 
 
@@ -27,7 +26,7 @@ def run(parsed: argparse.Namespace) -> int:
 
 
 def _job(parsed: argparse.Namespace) -> Job:
-    options = Options(parsed.timeout, parsed.workers, parsed.start_method, parsed.max_batches, quiet=parsed.quiet)
+    options = Options.from_arguments(parsed)
     job = Job("module" if parsed.module else "script", parsed.target, parsed.args, options=options)
     try:
         if parsed.notebook:
@@ -41,7 +40,7 @@ def _job(parsed: argparse.Namespace) -> Job:
     return job
 
 
-def _place_in_job() -> dict[str, Any]:
+def _place_in_job() -> Environment:
     """What torchrun tells each rank."""
     rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
     if not (rank.isdecimal() and size.isdecimal()):
@@ -50,12 +49,12 @@ def _place_in_job() -> dict[str, Any]:
     return {"rank": int(rank), "world_size": int(size), "job": " ".join(filter(None, attempt))}
 
 
-def _supervise(job: Job, files: Files, place: dict[str, Any], inbox: signals.Inbox) -> int:
+def _supervise(job: Job, files: Files, place: Environment, inbox: signals.Inbox) -> int:
     """Returns the exit status, or minus the signal that the command should die of."""
-    from dlmagic.cli.following import Follower
     from dlmagic.cli.live import Live
     from dlmagic.diagnose import diagnose
-    from dlmagic.launch.supervisor import Supervisor
+    from dlmagic.launch.script.launcher import Follower
+    from dlmagic.supervisor.supervisor import Supervisor
 
     rank = place["rank"] if place.get("world_size", 1) > 1 else None
     on_disk, streams = files.on_disk(), files.streams()
@@ -63,7 +62,7 @@ def _supervise(job: Job, files: Files, place: dict[str, Any], inbox: signals.Inb
     reason = f"dlmagic run {'-m ' * (job.kind == 'module')}{secrets.mask(job.target)}"
     supervisor = Supervisor(job.options, live, "notebook" if job.kind == "notebook" else "script", reason)
     record = supervisor.run
-    record.environment.update(place, started=round(time.time(), 3))
+    record.environment.update(place | {"started": round(time.time(), 3)})
     follower = Follower(supervisor, live, inbox)
     try:
         on_disk.save(record)  # a bad path is better found now than after the run

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from dlmagic import ranks
+from dlmagic import rank_files
 from dlmagic.cli import UsageError, output
 from dlmagic.cli.saving import Files
 from dlmagic.record.codec import RecordError
@@ -32,7 +32,7 @@ def show(parsed: argparse.Namespace) -> int:
 
 def _load(path: str) -> Run:
     try:
-        return ranks.load(path)
+        return rank_files.load(path)
     except RecordError as error:
         raise UsageError(error) from None
     except OSError as error:

@@ -20,7 +20,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from dlmagic.cli import TROUBLE, UsageError, output
-from dlmagic.probe.channel import fill_standard_descriptors
+from dlmagic.system.fds import fill_standard_descriptors
 
 
 def _named(names: str) -> list[int]:

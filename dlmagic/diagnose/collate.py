@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Hashable, Iterator
 
-from dlmagic.diagnose import words
+from dlmagic import adapters, wording
+from dlmagic.diagnose import phrases
 from dlmagic.diagnose.collate_fixes import offer_conversion, offer_leaving_out
-from dlmagic.diagnose.incidents import Incident, incident_of
+from dlmagic.record.incidents import Incident, incident_of
 from dlmagic.record.model import Finding, Loader, Run
 from dlmagic.record.samples import Field, Variant
 
@@ -50,23 +51,23 @@ def _shape(variant: Variant) -> tuple[int, ...]:
 
 
 def _subject(loader: Loader, entry: Field, odd: Variant) -> str:
-    samples = words.samples(loader, odd.examples, odd.count)
+    samples = phrases.samples(loader, odd.examples, odd.count)
     return (
-        words.sentence(samples)
-        if words.field(entry.path) == "the sample"
-        else f"In {samples}, {words.field(entry.path)}"
+        wording.capital(samples)
+        if phrases.field(entry.path) == "the sample"
+        else f"In {samples}, {phrases.field(entry.path)}"
     )
 
 
 def _contrast(loader: Loader, groups: list[Variant], label: Callable[[Variant], str]) -> str:
-    return "; ".join(f"{label(v)} in {words.samples(loader, v.examples, v.count)}" for v in groups[:3])
+    return "; ".join(f"{label(v)} in {phrases.samples(loader, v.examples, v.count)}" for v in groups[:3])
 
 
 def _dtypes_differ(
     finding: Finding, loader: Loader, fields: list[Field], entry: Field, groups: list[Variant]
 ) -> Finding:
     names = [_dtype(variant) for variant in groups]
-    finding.title = f"{words.field(entry.path)} is {' in some samples and '.join(names[:2])} in others."
+    finding.title = f"{phrases.field(entry.path)} is {' in some samples and '.join(names[:2])} in others."
     finding.detail = f"It is {_contrast(loader, groups, _dtype)}. {finding.detail}"
     if loader.workers and groups[0].role == "array":
         finding.detail += (
@@ -75,7 +76,7 @@ def _dtypes_differ(
         )
     finding.evidence.update(dtypes=names, samples=[e.index for variant in groups[1:] for e in variant.examples])
     target = "float32" if any("float" in name for name in names) else "int64"
-    advice = f"Give {words.field(entry.path)} one dtype where the dataset makes it. Or cast it as the batch is made:"
+    advice = f"Give {phrases.field(entry.path)} one dtype where the dataset makes it. Or cast it as the batch is made:"
     return offer_conversion(
         finding, loader, fields, entry.path, advice, f"torch.as_tensor({{value}}).to(torch.{target})"
     )
@@ -84,13 +85,13 @@ def _dtypes_differ(
 def _keys_differ(finding: Finding, loader: Loader, entry: Field, groups: list[Variant]) -> Finding:
     usual, odd = (set(variant.dtype.split(", ")) for variant in groups[:2])
     verbs = [
-        f"{verb} {words.listed(map(repr, sorted(keys)))}"
+        f"{verb} {wording.listed(map(repr, sorted(keys)))}"
         for verb, keys in (("lacks", usual - odd), ("has", odd - usual))
         if keys
     ]
-    place = f" in {words.field(entry.path)}" if words.field(entry.path) != "the sample" else ""
-    subject = words.samples(loader, groups[1].examples, groups[1].count)
-    finding.title = f"{words.sentence(subject)} {' and '.join(verbs)}{place}, unlike the others."
+    place = f" in {phrases.field(entry.path)}" if phrases.field(entry.path) != "the sample" else ""
+    subject = phrases.samples(loader, groups[1].examples, groups[1].count)
+    finding.title = f"{wording.capital(subject)} {' and '.join(verbs)}{place}, unlike the others."
     finding.detail += (
         " A batch takes its keys from its first sample: others' extra keys are dropped, and a missing one raises."
     )
@@ -105,7 +106,7 @@ def _shapes_differ(
     def label(variant: Variant) -> str:
         return f"shape {_shape(variant)}" if variant.role == "array" else f"length {_shape(variant)[0]}"
 
-    name = words.field(entry.path)
+    name = phrases.field(entry.path)
     finding.evidence["shapes"] = [variant.shape for variant in groups]
     finding.detail = f"It has {_contrast(loader, groups, label)}. {finding.detail}"
     if "resiz" in finding.detail:
@@ -143,7 +144,7 @@ def _explain(finding: Finding, loader: Loader, incident: Incident) -> Finding | 
                 yield entry, _usual_first(loader, entry, groups, key)
 
     for entry, groups in differing((), _kind):
-        found, usual = ("None" if v.type == "NoneType" else f"{words.a(v.type)}" for v in (groups[1], groups[0]))
+        found, usual = ("None" if v.type == "NoneType" else f"{wording.a(v.type)}" for v in (groups[1], groups[0]))
         finding.title = f"{_subject(loader, entry, groups[1])} is {found}; in the others it is {usual}."
         advice = "Return the same types for every sample."
         if found == "None":
@@ -154,7 +155,7 @@ def _explain(finding: Finding, loader: Loader, incident: Incident) -> Finding | 
     for entry in fields:
         variant = entry.variants[0]
         if any(each.requires_grad for each in entry.variants) and "grad" in message:
-            finding.title = f"{words.field(entry.path)} still has requires_grad=True, which a worker cannot batch."
+            finding.title = f"{phrases.field(entry.path)} still has requires_grad=True, which a worker cannot batch."
             advice = "Compute the stored tensors under torch.no_grad(), or .detach() them once. Or detach each sample:"
             return offer_conversion(finding, loader, fields, entry.path, advice, "{value}.detach()")
         if (
@@ -165,13 +166,12 @@ def _explain(finding: Finding, loader: Loader, incident: Incident) -> Finding | 
             what = (
                 "None"
                 if variant.type == "NoneType"
-                else f"{words.a(variant.type)}" + f" of {variant.dtype}" * (variant.role == "array")
+                else f"{wording.a(variant.type)}" + f" of {variant.dtype}" * (variant.role == "array")
             )
-            finding.title = f"{words.field(entry.path)} is {what}, which default_collate cannot batch."
+            finding.title = f"{phrases.field(entry.path)} is {what}, which default_collate cannot batch."
             finding.evidence["field"] = entry.path
-            convert = (
-                "str({value})" if "Path" in variant.type else "numpy.array({value})" if "Image" in variant.type else ""
-            )
+            known = filter(None, (adapter.conversion(variant.type) for adapter in adapters.ALL))
+            convert = "str({value})" if "Path" in variant.type else next(known, "")
             advice = "Return tensors, arrays, numbers or strings, or dicts and tuples of them."
             if convert:
                 return offer_conversion(
@@ -200,11 +200,11 @@ def failed(run: Run, loader: Loader) -> Iterator[Finding]:
     finding = Finding("collate-mismatch", "error", evidence=incident.evidence(batch=incident.failure.batch))
     finding.where = incident.where or loader.source.fetch_line or loader.source.created
     name = collate.name if collate else "default_collate"
-    finding.detail = f"{name} raised {words.error(incident.root)}{words.at(incident.where)}."
+    finding.detail = f"{name} raised {phrases.error(incident.root)}{phrases.at(incident.where)}."
     if not _explain(finding, loader, incident):
         finding.title = (
-            f"{name} could not batch samples {words.listed(incident.failure.batch, 16)}: "
-            f"{words.error(incident.root, 160)}."
+            f"{name} could not batch samples {wording.listed(incident.failure.batch, 16)}: "
+            f"{phrases.error(incident.root, 160)}."
         )
         finding.detail += (
             " The samples do not differ in a way that explains it, so the cause is in their values or in the function."

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from dlmagic.diagnose import fixes, words
+from dlmagic import wording
+from dlmagic.diagnose import fixes, phrases
 from dlmagic.record.model import Finding, Loader, Run
 
 
 def aliased_samples(run: Run, loader: Loader) -> Iterator[Finding]:
     for alias in loader.content.aliases[:1]:
         owner = (
-            words.held(loader, alias.owner, alias.holder)
+            phrases.held(loader, alias.owner, alias.holder)
             if alias.owner
             else "one object"
             if alias.container
@@ -27,8 +28,8 @@ def aliased_samples(run: Run, loader: Loader) -> Iterator[Finding]:
             "aliased-samples",
             "warning",
             f"Every sample is written into {owner}, so a batch repeats its last sample.",
-            f"{words.sentence(words.field(alias.path)) if not alias.path else words.field(alias.path)} of "
-            f"{words.count(alias.changed, 'sample')} in one batch changed after "
+            f"{wording.capital(phrases.field(alias.path)) if not alias.path else phrases.field(alias.path)} of "
+            f"{wording.counted(alias.changed, 'sample')} in one batch changed after "
             f"{fetch.name if fetch else 'the dataset'} had "
             "returned it. The loader collects a whole batch before it copies anything, and torch.from_numpy, "
             "slices and "
@@ -57,11 +58,11 @@ def non_finite(run: Run, loader: Loader) -> Iterator[Finding]:
     }
     if entry.in_collate:
         finding.title = (
-            f"batch{entry.path} has NaN in the batch that starts with {words.samples(loader, entry.examples[:1])}."
+            f"batch{entry.path} has NaN in the batch that starts with {phrases.samples(loader, entry.examples[:1])}."
         )
         finding.detail = f"Its samples are finite, so {maker.name if maker else 'collate_fn'} made it."
     else:
-        finding.title = f"{words.field(entry.path)} has {what} in {words.samples(loader, entry.examples)}."
+        finding.title = f"{phrases.field(entry.path)} has {what} in {phrases.samples(loader, entry.examples)}."
         finding.detail = (
             f"That is {entry.nan + entry.infinite:,} of the {content.scanned:,} fetched samples that were checked."
         )

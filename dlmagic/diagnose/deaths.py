@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from dlmagic.diagnose import fixes, words
+from dlmagic import wording
+from dlmagic.diagnose import fixes, phrases
+from dlmagic.record.codes import FindingCode
 from dlmagic.record.faults import Frame, innermost_user_frame
 from dlmagic.record.model import Finding, Loader, Run, Worker
 from dlmagic.record.samples import Origin
@@ -21,7 +23,7 @@ _MEANINGS = {
 
 def _doing(loader: Loader, phase: str, index: int | str | None, sample: Origin | None = None) -> str:
     if phase == "fetch" and index is not None:
-        return f" while it fetched {words.sample(loader, sample or Origin(index, inner_index=index))}"
+        return f" while it fetched {phrases.sample(loader, sample or Origin(index, inner_index=index))}"
     tasks = {"start": "while it was starting", "init": "in worker_init_fn", "iter": "in __iter__"}
     if phase in tasks:
         return f" {tasks[phase]}"
@@ -41,8 +43,10 @@ def _last_words(stderr: str) -> str:
 
 def _place(frames: list[Frame]) -> str:
     where = innermost_user_frame(frames)
-    inside = f", inside {words.function(frames[-1])} ({frames[-1].place})" if frames and frames[-1] is not where else ""
-    return f" It was{words.at(where)}{inside}.{words.calls(frames)}".replace("was,", "was") if frames else ""
+    inside = (
+        f", inside {phrases.function(frames[-1])} ({frames[-1].place})" if frames and frames[-1] is not where else ""
+    )
+    return f" It was{phrases.at(where)}{inside}.{phrases.calls(frames)}".replace("was,", "was") if frames else ""
 
 
 def _offer_skipping(finding: Finding, loader: Loader, phase: str, index: object, advice: str) -> Finding:
@@ -64,8 +68,10 @@ def _crash(loader: Loader, worker: Worker, who: str, finding: Finding) -> Findin
     if name == "SIGBUS" and worker.shrunk_maps:
         mapping = worker.shrunk_maps[0]
         finding.detail += (
-            f" {words.file_name(mapping.target)} is mapped into memory at {words.size(mapping.bytes)}, but the file "
-            f"now has {words.size(mapping.count)}: it was rewritten or cut short after it was opened. torch's message "
+            f" {phrases.file_name(mapping.target)} is mapped into memory at "
+            f"{wording.size(mapping.bytes)}, but the file "
+            f"now has {wording.size(mapping.count)}: it was rewritten or cut short after it was "
+            f"opened. torch's message "
             "blames shared memory, which is not the cause here."
         )
         finding.evidence["file"] = mapping.target
@@ -84,11 +90,11 @@ def _exit(loader: Loader, worker: Worker, who: str, finding: Finding) -> Finding
     phase, sample = (failure.phase, failure.sample) if failure else (worker.phase, worker.last_sample)
     call = f"sys.exit({failure.error.message})" if failure else "os._exit()" if frames else "exit() in native code"
     finding.code, finding.where = "worker-exit", innermost_user_frame(frames)
-    finding.title = f"{who} called {call}{words.at(finding.where)}{_doing(loader, phase, worker.last_index, sample)}."
+    finding.title = f"{who} called {call}{phrases.at(finding.where)}{_doing(loader, phase, worker.last_index, sample)}."
     status = f" with code {worker.exit_code}" if worker.exit_code is not None else ""
     finding.detail = (
         f"That ended the worker{status}, and all that torch can say is that it exited unexpectedly."
-        f"{words.calls(frames)}{_last_words(worker.stderr)}"
+        f"{phrases.calls(frames)}{_last_words(worker.stderr)}"
     )
     return _offer_skipping(
         finding,
@@ -131,7 +137,7 @@ def worker_died(run: Run, loader: Loader) -> Iterator[Finding]:
             f"{_doing(loader, worker.phase, worker.last_index, worker.last_sample)}."
         )
         finding.detail = "The signal did not come from a fault in its code." + (
-            f" Its memory was steady, at {words.size(memory)} with the pages that it shares." if memory else ""
+            f" Its memory was steady, at {wording.size(memory)} with the pages that it shares." if memory else ""
         )
         finding.detail += " The system counted no kill for memory." * (run.environment.get("oom_kills") == 0)
         finding.detail += _last_words(worker.stderr)
@@ -143,7 +149,7 @@ def worker_died(run: Run, loader: Loader) -> Iterator[Finding]:
             "Look for what sent it: a scheduler's or container's limit, a watchdog, `kill` in a script. Their "
             "logs, and dmesg, name the PID.",
         )
-    finding.detail += f" The same happened to {words.workers(alike)}." if alike else ""
+    finding.detail += f" The same happened to {phrases.workers(alike)}." if alike else ""
     if worker.status != "killed" and worker.phase == "fetch" and not worker.shrunk_maps:
         _doubt_the_sample(finding, loader, [each for each in dead if each.id in evidence["workers"]])
     yield finding
@@ -155,6 +161,7 @@ def cell_died(run: Run) -> Iterator[Finding]:
         return
     loader = next((loader for loader in run.loaders if loader.waiting and loader.last_index is not None), None)
     doing = _doing(loader, "fetch", loader.last_index) if loader else ""
+    code: FindingCode
     if process.signal in _MEANINGS:
         code, what = "worker-crash", f"crashed with {process.signal}"
     else:

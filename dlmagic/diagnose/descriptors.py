@@ -6,10 +6,12 @@ import errno
 from collections import Counter
 from collections.abc import Iterator
 
-from dlmagic.diagnose import fixes, trends, words
-from dlmagic.diagnose.incidents import incident_of
+from dlmagic import wording
+from dlmagic.diagnose import fixes, phrases, trends
 from dlmagic.record.faults import Error
+from dlmagic.record.incidents import incident_of
 from dlmagic.record.model import Edit, Finding, Loader, Process, Run
+from dlmagic.record.state import DescriptorKind
 
 _STRATEGY = 'import torch.multiprocessing\ntorch.multiprocessing.set_sharing_strategy("file_system")'
 _RAISE_LIMIT = (
@@ -47,7 +49,7 @@ def _explain(process: Process, loader: Loader | None, who: str, error: Error | N
         if error
         else f"{who} has {peak} descriptors open against a limit of {limit}, and the count is still growing."
     )
-    outcome = f" That ended in {words.error(error, 120)}." if error else " A longer run will fail."
+    outcome = f" That ended in {phrases.error(error, 120)}." if error else " A longer run will fail."
     others = max(
         (number for kind, number in process.fd_counts.items() if kind in ("file", "socket", "pipe")), default=0
     )
@@ -66,7 +68,7 @@ def _explain(process: Process, loader: Loader | None, who: str, error: Error | N
             finding.detail = (
                 "Each tensor that comes from a worker holds one descriptor for as long as it, or a view of it, "
                 "is alive. "
-                f"The cell keeps them: {words.count(loader.batches, 'batch', 'batches')} of {loader.name} so "
+                f"The cell keeps them: {wording.counted(loader.batches, 'batch', 'batches')} of {loader.name} so "
                 f"far.{outcome}"
             )
             clone = "kept.append(copy.deepcopy(batch))  # or tensor.clone() for each tensor"
@@ -93,10 +95,11 @@ def _explain(process: Process, loader: Loader | None, who: str, error: Error | N
     else:
         files = [entry for entry in process.fds if entry.kind == "file"]
         owners = Counter((entry.owner.partition("[")[0], entry.holder) for entry in files if entry.owner)
-        kind = max(("file", "socket", "pipe"), key=lambda each: process.fd_counts.get(each, 0))
+        kinds: list[DescriptorKind] = ["file", "socket", "pipe"]
+        kind = max(kinds, key=lambda each: process.fd_counts.get(each, 0))
         finding.detail = f"{process.fd_counts.get(kind, 0)} of them are {kind}s that were opened and not closed"
-        finding.detail += f", such as {words.file_name(files[-1].target)}" if files and kind == "file" else ""
-        finding.detail += f", held by {words.held(loader, *owners.most_common(1)[0][0])}" if owners and loader else ""
+        finding.detail += f", such as {phrases.file_name(files[-1].target)}" if files and kind == "file" else ""
+        finding.detail += f", held by {phrases.held(loader, *owners.most_common(1)[0][0])}" if owners and loader else ""
         finding.detail += f".{outcome}"
         finding.where = loader.source.fetch_line if loader else None
         finding.fix = (
@@ -116,10 +119,10 @@ def exhausted(run: Run, loader: Loader) -> Iterator[Finding]:
     if not _is_exhaustion(error) and not (full and incident.phase in ("send", "receive")):
         return
     process = incident.workers[0] if incident.workers else run.process if _is_exhaustion(error) else full[0]
-    finding = _explain(process, loader, words.sentence(words.workers([getattr(process, "id", None)])), error)
+    finding = _explain(process, loader, wording.capital(phrases.workers([getattr(process, "id", None)])), error)
     if incident.phase == "fetch" and incident.where:
         finding.where = incident.where
-        finding.detail += f" The open that failed is{words.at(incident.where)}."
+        finding.detail += f" The open that failed is{phrases.at(incident.where)}."
     yield finding
 
 

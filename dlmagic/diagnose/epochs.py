@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from dlmagic.diagnose import fixes, words
+from dlmagic import wording
+from dlmagic.diagnose import fixes, phrases
 from dlmagic.record.faults import innermost_user_frame
 from dlmagic.record.model import Epoch, Finding, Loader, Run
 from dlmagic.record.state import Share
@@ -36,16 +37,17 @@ def _stopped_by_sample(loader: Loader) -> Finding | None:
     if not failure:
         return None
     where = innermost_user_frame(failure.error.frames)
-    subject = words.sample(loader, failure.sample) if failure.sample else "one batch"
+    subject = phrases.sample(loader, failure.sample) if failure.sample else "one batch"
     delivered = next((epoch.batches for epoch in loader.passes if epoch.number == failure.epoch), loader.epoch_batches)
     total = f" of {loader.epoch_length}" if loader.epoch_length else ""
     return Finding(
         "truncated-epoch",
         "warning",
         f"A StopIteration from {subject} ended the epoch after {delivered}{total} batches.",
-        f"It was raised{words.at(where)}, usually by next() with no default. The for loop takes any StopIteration for "
+        f"It was raised{phrases.at(where)}, usually by next() with no default. The for loop takes "
+        f"any StopIteration for "
         "the end of the loader, so the rest of the data is skipped without an "
-        f"error.{words.calls(failure.error.frames)}",
+        f"error.{phrases.calls(failure.error.frames)}",
         "Give next() a default, and decide what that case means:"
         + fixes.code("found = next(candidates, None)\nif found is None:\n    raise ValueError(...)").rstrip(),
         {"sample": failure.sample.index if failure.sample else None, "batches": delivered},
@@ -89,7 +91,7 @@ def truncated(run: Run, loader: Loader) -> Iterator[Finding]:
         finding.title = f"An epoch of {name} gave {total} samples, and its __len__ says {length}."
         finding.evidence = {"samples": total, "length": length}
         finding.detail = (
-            f"The stream ended by itself, with {words.listed((share.samples for share in first.shares), 8)} samples"
+            f"The stream ended by itself, with {wording.listed((share.samples for share in first.shares), 8)} samples"
         )
         finding.detail += f" from each of {workers} workers." if workers > 1 else "."
         if workers > 1 and abs(total * workers - length) <= max(workers * workers, length / 20):
@@ -169,7 +171,7 @@ def duplicates(run: Run, loader: Loader) -> Iterator[Finding]:
     finding.title = (
         f"Each of the {workers} workers reads the whole of {name}, so every sample arrives {workers} times an epoch."
         if whole and (by_count or len(pairs) >= min(len(shares), 4) - 1) and not loader.source.knows_worker
-        else f"{words.sentence(words.workers(finding.evidence['workers']))} yield the same samples of {name}."
+        else f"{wording.capital(phrases.workers(finding.evidence['workers']))} yield the same samples of {name}."
     )
     finding.detail = (
         "Every worker runs __iter__ on its own copy of an IterableDataset, and torch does not split the stream. "

@@ -6,10 +6,11 @@ import errno
 import re
 from collections.abc import Iterator
 
-from dlmagic.diagnose import fixes, trends, words
-from dlmagic.diagnose.incidents import incident_of
+from dlmagic import wording
+from dlmagic.diagnose import fixes, phrases, trends
 from dlmagic.diagnose.memory import GROWTH, blame, total_growth
 from dlmagic.record.faults import Error
+from dlmagic.record.incidents import incident_of
 from dlmagic.record.model import Finding, Loader, Process, Run
 
 _SHARING = ("_new_shared", "_share_fd_cpu_", "_share_filename_cpu_", "reduce_storage", "share_memory_")
@@ -36,12 +37,12 @@ def out_of_memory(run: Run, loader: Loader) -> Iterator[Finding]:
     ]
     if incident and _is_allocation_failure(incident.error):
         process: Process = incident.workers[0] if incident.workers else run.process
-        sample = f" for {words.sample(loader, incident.failure.sample)}" if incident.failure.sample else ""
+        sample = f" for {phrases.sample(loader, incident.failure.sample)}" if incident.failure.sample else ""
         finding = Finding("out-of-memory", evidence=incident.evidence(), where=incident.where)
         finding.title = (
-            f"{words.sentence(words.workers(incident.ids))} ran out of memory{words.at(incident.where)}{sample}."
+            f"{wording.capital(phrases.workers(incident.ids))} ran out of memory{phrases.at(incident.where)}{sample}."
         )
-        finding.detail = f"{words.error(incident.root)}.{words.calls(incident.frames)}"
+        finding.detail = f"{phrases.error(incident.root)}.{phrases.calls(incident.frames)}"
     elif killed:
         process, certain = killed[0], run.environment.get("oom_kills")
         finding = Finding("out-of-memory", evidence={"workers": [w.id for w in killed], "signal": "SIGKILL"})
@@ -57,7 +58,7 @@ def out_of_memory(run: Run, loader: Loader) -> Iterator[Finding]:
     finding.evidence["growth"] = growth = total_growth(process)
     if growth > GROWTH / 2:
         cause, finding.fix = blame(loader)
-        finding.detail += f" Its memory had grown by {words.size(growth)}. {cause}"
+        finding.detail += f" Its memory had grown by {wording.size(growth)}. {cause}"
     else:
         finding.detail += " Its memory had not been growing, so one sample or batch needs more than there is."
         finding.fix = (
@@ -76,7 +77,7 @@ def shared_memory_exhausted(run: Run, loader: Loader) -> Iterator[Finding]:
     ]
     if not refused and not faulted:
         return
-    symptom = words.error(incident.root, 200) if incident and refused else "a bus error (SIGBUS)"
+    symptom = phrases.error(incident.root, 200) if incident and refused else "a bus error (SIGBUS)"
     batch_size, workers = loader.settings.get("batch_size") or 1, len(loader.workers)
     in_flight = workers * (loader.settings.get("prefetch_factor") or 2)
     finding = Finding("shm-exhaustion", where=loader.source.created, evidence={"shm_bytes": total, "shm_free": free})
@@ -84,7 +85,7 @@ def shared_memory_exhausted(run: Run, loader: Loader) -> Iterator[Finding]:
     finding.detail = (
         f"Workers hand batches over through shared memory (/dev/shm), up to {in_flight} of them at a time, and that "
         f"failed with {symptom}."
-        + (f" /dev/shm has {words.size(total)}, of which {words.size(free or 0)} was free." if total else "")
+        + (f" /dev/shm has {wording.size(total)}, of which {wording.size(free or 0)} was free." if total else "")
     )
     if not nearly_full:
         finding.detail += " A limit on file size (`ulimit -f`) or on the container applies to it too."

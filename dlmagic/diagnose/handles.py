@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from dlmagic.diagnose import fixes, words
-from dlmagic.diagnose.incidents import incident_of, is_forked
+from dlmagic import wording
+from dlmagic.diagnose import fixes, phrases
 from dlmagic.record.faults import innermost_user_frame
+from dlmagic.record.incidents import incident_of
 from dlmagic.record.model import Finding, Loader, Run, Worker
 from dlmagic.record.state import Descriptor
 
@@ -66,27 +67,26 @@ def shared_file_offset(run: Run, loader: Loader) -> Iterator[Finding]:
     (entry, readers), entries = shared[0], [entry for entry, _ in shared]
     natives = [holding for holding in loader.holdings if holding.kind == "connection"]
     if entry.owner:
-        owner = (
-            f"{words.held(loader, entry.owner, entry.holder)}, {words.a(entry.owner_type)} on descriptor {entry.fd},"
-        )
+        held = phrases.held(loader, entry.owner, entry.holder)
+        owner = f"{held}, {wording.a(entry.owner_type)} on descriptor {entry.fd},"
     else:
         guess = (
-            f", probably held by {words.listed(words.held(loader, h.path, h.holder) for h in natives)},"
+            f", probably held by {wording.listed(phrases.held(loader, h.path, h.holder) for h in natives)},"
             if natives
             else ""
         )
         owner = f"Descriptor {entry.fd}{guess}"
-    files = words.listed(words.file_name(each.target) for each in entries)
+    files = wording.listed(phrases.file_name(each.target) for each in entries)
     finding = Finding("shared-file-offset", "warning", where=loader.source.fetch_line)
     finding.title = (
-        f"{words.sentence(words.workers(w.id for w in readers))} read {files} through one shared file position."
+        f"{wording.capital(phrases.workers(w.id for w in readers))} read {files} through one shared file position."
     )
     finding.detail = (
         f"{owner} was opened before the workers were forked. {_COPIES.format(address=loader.dataset.address)} But "
         "all copies use one open file, so one worker's seek or read moves the others', and they get the wrong bytes."
     )
-    if more := [words.path(loader, each.owner) for each in entries[1:] if each.owner]:
-        finding.detail += f" The same goes for {words.listed(more)}."
+    if more := [phrases.path(loader, each.owner) for each in entries[1:] if each.owner]:
+        finding.detail += f" The same goes for {wording.listed(more)}."
     finding.evidence = {
         "subject": entry.target,
         "workers": [worker.id for worker in readers],
@@ -138,8 +138,8 @@ def shared_connection(run: Run, loader: Loader) -> Iterator[Finding]:
             "shared-connection", "warning", evidence={"workers": users, "owner": entry.owner, "fd": entry.fd}
         )
         finding.title = (
-            f"{words.sentence(words.workers(users))} talk through one {entry.kind}: "
-            f"{words.held(loader, entry.owner, entry.holder)}."
+            f"{wording.capital(phrases.workers(users))} talk through one {entry.kind}: "
+            f"{phrases.held(loader, entry.owner, entry.holder)}."
         )
         finding.detail = (
             f"This {entry.owner_type} ({entry.target}, descriptor {entry.fd}) was connected before the workers were "
@@ -152,7 +152,7 @@ def shared_connection(run: Run, loader: Loader) -> Iterator[Finding]:
 def connection_failed(run: Run, loader: Loader) -> Iterator[Finding]:
     """A native client shows no descriptor. The evidence is that its own library raised on an inherited handle."""
     incident = incident_of(run, loader)
-    if not incident or not incident.workers or not is_forked(loader):
+    if not incident or not incident.workers or not loader.is_forked:
         return
     error = incident.root
     for holding in loader.holdings:
@@ -164,11 +164,11 @@ def connection_failed(run: Run, loader: Loader) -> Iterator[Finding]:
             )
             finding.title = (
                 f"Workers inherited an open {library} {holding.type}: "
-                f"{words.held(loader, holding.path, holding.holder)}."
+                f"{phrases.held(loader, holding.path, holding.holder)}."
             )
             finding.detail = (
                 f"It was opened before the workers were forked, and {library} does not allow that: "
-                f"{words.workers(incident.ids)} got {words.error(error)}{words.at(incident.where)}."
+                f"{phrases.workers(incident.ids)} got {phrases.error(error)}{phrases.at(incident.where)}."
             )
             yield _offer_reconnecting(finding, holding.path, holding.type)
             return
@@ -178,7 +178,7 @@ def stale_iterator(run: Run, loader: Loader) -> Iterator[Finding]:
     affected = [worker for worker in loader.workers if worker.stray_iterator]
     if not affected or not (error := affected[0].stray_iterator):
         return
-    where, who = innermost_user_frame(error.frames), words.sentence(words.workers(worker.id for worker in affected))
+    where, who = innermost_user_frame(error.frames), wording.capital(phrases.workers(worker.id for worker in affected))
     finding = Finding(
         "stale-iterator",
         "warning",
@@ -189,7 +189,8 @@ def stale_iterator(run: Run, loader: Loader) -> Iterator[Finding]:
         finding.title = f"{who} inherited another loader's live iterator, and tried to shut its workers down."
         finding.detail = (
             "An earlier iter(loader) was still in memory when these workers were forked, most often as garbage in a "
-            f'reference cycle. Their garbage collector finalised it, which prints "{words.error(error)}". It can also '
+            f'reference cycle. Their garbage collector finalised it, which prints "{phrases.error(error)}". '
+            "It can also "
             "stop the other loader's workers."
         )
         finding.fix = (
@@ -198,7 +199,7 @@ def stale_iterator(run: Run, loader: Loader) -> Iterator[Finding]:
         )
     else:
         finding.title = (
-            f"{who} called next() on an iterator whose workers belong to the loop's process{words.at(where)}."
+            f"{who} called next() on an iterator whose workers belong to the loop's process{phrases.at(where)}."
         )
         finding.detail = (
             "The iterator was made before the fork. Its copies take each other's batches, or wait for ever."

@@ -6,10 +6,16 @@ import ast
 import re
 from collections.abc import Iterator
 
-from dlmagic.diagnose import fixes, words
-from dlmagic.diagnose.incidents import incident_of
+from dlmagic import adapters
+from dlmagic.diagnose import fixes, phrases
 from dlmagic.record.faults import Frame
+from dlmagic.record.incidents import incident_of
 from dlmagic.record.model import Finding, Loader, Run
+
+_KEYS_FIX = (
+    "Turn positions into keys:",
+    "self.keys = list(data)  # in __init__\nitem = data[self.keys[index]]  # in __getitem__",
+)
 
 
 def _index_names(frame: Frame, indices: set[str]) -> set[str]:
@@ -59,9 +65,9 @@ def length_mismatch(run: Run, loader: Loader) -> Iterator[Finding]:
         by_index &= offered != [0] or length == 1
     if not beyond and not by_index:
         return
-    subject = words.sample(loader, sample) if sample else f"index {beyond[0]}" if beyond else "an index of one batch"
+    subject = phrases.sample(loader, sample) if sample else f"index {beyond[0]}" if beyond else "an index of one batch"
     dataset = sample.dataset if sample else loader.dataset.type
-    detail = f"Fetching it raised {words.error(error)}{words.at(incident.where)}."
+    detail = f"Fetching it raised {phrases.error(error)}{phrases.at(incident.where)}."
     finding = Finding("length-mismatch", "error", evidence=incident.evidence(length=length), where=incident.where)
     if beyond:
         finding.title = (
@@ -72,14 +78,8 @@ def length_mismatch(run: Run, loader: Loader) -> Iterator[Finding]:
     elif error.is_a("KeyError"):
         finding.title = f"The loader asks {dataset} for {subject}, and its data has no such label."
         detail += " The loader counts positions from 0 to __len__ - 1, and the data is looked up by label."
-        if any(each.is_in("/pandas/") for each in error.frames):
-            code = fixes.code("frame = frame.reset_index(drop=True)")
-            finding.fix = (
-                f"Look rows up with .iloc[...], or renumber the table after a split, filter or dropna():{code}"
-            )
-        else:
-            code = fixes.code("self.keys = list(data)  # in __init__\nitem = data[self.keys[index]]  # in __getitem__")
-            finding.fix = f"Turn positions into keys:{code}"
+        advice, code = next(filter(None, (each.label_lookup_fix(error) for each in adapters.ALL)), _KEYS_FIX)
+        finding.fix = advice + fixes.code(code)
     else:
         through = sample is not None and sample.path != "dataset"
         finding.title = (

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from dlmagic.diagnose import fixes, trends, words
+from dlmagic import wording
+from dlmagic.diagnose import fixes, phrases, trends
 from dlmagic.record.model import Finding, Loader, Process, Run
 from dlmagic.record.state import Change
 
@@ -27,8 +28,11 @@ def blame(loader: Loader) -> tuple[str, str]:
             "No container that the dataset reaches grew with it, so it is held by native code or a library's cache.",
             ("Look for objects that are opened and not closed, such as figures, decoders and sessions."),
         )
-    name, entries = words.held(loader, grower.path, grower.holder), words.count(grower.sizes[-1][1], "entry", "entries")
-    weight = f", about {words.size(grower.bytes)} more" if grower.bytes > 1 << 20 else ""
+    name, entries = (
+        phrases.held(loader, grower.path, grower.holder),
+        wording.counted(grower.sizes[-1][1], "entry", "entries"),
+    )
+    weight = f", about {wording.size(grower.bytes)} more" if grower.bytes > 1 << 20 else ""
     attribute = grower.path.rpartition(".")[2]
     bound = (
         f"{attribute} = collections.deque(maxlen=100)"
@@ -60,8 +64,8 @@ def retained_batches(run: Run, loader: Loader) -> Iterator[Finding]:
         "retained-batches",
         "warning",
         f"The {run.subject} keeps the batches of {loader.name}: about {loader.retained_batches} are alive, "
-        f"{words.size(kept)} in all.",
-        f"Each has {words.size(loader.batch_bytes)}, and the total grows with every batch. A list of batches "
+        f"{wording.size(kept)} in all.",
+        f"Each has {wording.size(loader.batch_bytes)}, and the total grows with every batch. A list of batches "
         "does that, "
         "and so do itertools.cycle(loader), a slice or view of a batch, and a loss that is summed without .item().",
         "Keep only what you need, as a .clone() or .item(). To go round a loader for ever, which also shuffles again:"
@@ -83,7 +87,7 @@ def _leaks(process: Process, loader: Loader) -> float:
 
 def _leak(loader: Loader, who: str, growth: float, work: str) -> Finding:
     cause, fix = blame(loader)
-    title = f"{who} grew steadily, by {words.size(growth)} over {work}."
+    title = f"{who} grew steadily, by {wording.size(growth)} over {work}."
     where = loader.source.fetch_line
     return Finding("memory-leak", "warning", title, cause, fix, {"growth": growth}, where=where, loader=loader.id)
 
@@ -91,8 +95,8 @@ def _leak(loader: Loader, who: str, growth: float, work: str) -> Finding:
 def leak(run: Run, loader: Loader) -> Iterator[Finding]:
     leaking = [(worker, growth) for worker in loader.workers if (growth := _leaks(worker, loader))]
     if leaking:
-        who = f"The memory of {words.workers(worker.id for worker, _ in leaking)}"
-        yield _leak(loader, who, leaking[0][1], words.count(leaking[0][0].history[-1].done, "sample"))
+        who = f"The memory of {phrases.workers(worker.id for worker, _ in leaking)}"
+        yield _leak(loader, who, leaking[0][1], wording.counted(leaking[0][0].history[-1].done, "sample"))
 
 
 def in_the_loop(run: Run) -> Iterator[Finding]:
@@ -100,7 +104,7 @@ def in_the_loop(run: Run) -> Iterator[Finding]:
         return
     loader = max(run.loaders, key=lambda each: (not each.workers and bool(_growers(each)), each.batches))
     if (growth := _leaks(run.process, loader)) and not any(any(retained_batches(run, each)) for each in run.loaders):
-        work = words.count(run.process.history[-1].done, "batch", "batches")
+        work = wording.counted(run.process.history[-1].done, "batch", "batches")
         finding = _leak(loader, "The memory of the loop's own process", growth, work)
         if loader.workers or not _growers(loader):
             finding.where = loader.source.iterated
@@ -129,10 +133,10 @@ def copy_on_write(run: Run, loader: Loader) -> Iterator[Finding]:
     yield Finding(
         "copy-on-write",
         "warning",
-        f"Reading {words.held(loader, largest.path, largest.holder)} copies it into every worker: "
-        f"{words.size(most)} each so far.",
-        f"It is {words.a(largest.type)} of {words.count(largest.count, 'Python object')}, about "
-        f"{words.size(largest.bytes)}. Workers "
+        f"Reading {phrases.held(loader, largest.path, largest.holder)} copies it into every worker: "
+        f"{wording.size(most)} each so far.",
+        f"It is {wording.a(largest.type)} of {wording.counted(largest.count, 'Python object')}, about "
+        f"{wording.size(largest.bytes)}. Workers "
         "share its pages until they write to them, and merely reading an object writes its reference count. It looks "
         f"like a leak, and ends at one whole copy for each of the {len(loader.workers)} workers.",
         f'Store {attribute} in arrays that hold no Python objects: a numpy array for each field, with dtype "S" '

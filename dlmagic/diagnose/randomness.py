@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from dlmagic.diagnose import fixes, words
+from dlmagic import wording
+from dlmagic.diagnose import fixes, phrases
 from dlmagic.record.model import Epoch, Finding, Loader, Run
 from dlmagic.record.state import GLOBAL_GENERATORS, Draws
 
@@ -115,14 +116,14 @@ def repeated(run: Run, loader: Loader) -> Iterator[Finding]:
     name = (
         f"The global generator of {first.path}"
         if first.path in GLOBAL_GENERATORS
-        else words.held(loader, first.path, first.holder)
+        else phrases.held(loader, first.path, first.holder)
     )
     finding = Finding("repeated-randomness", "warning", f"{name} gives the same random numbers {scope}.")
     finding.evidence = {"subject": f"{loader.dataset.type} {first.path}", "generators": [draws.path for draws in found]}
     finding.where = source.fetch_line or source.created
     seeds = {share.seed for epoch in loader.passes for share in epoch.shares if not share.worker}
     others = (
-        f" The same goes for {words.listed(words.path(loader, draws.path) for draws in found[1:])}."
+        f" The same goes for {wording.listed(phrases.path(loader, draws.path) for draws in found[1:])}."
         if found[1:]
         else ""
     )

@@ -6,7 +6,8 @@ import statistics
 from collections import Counter
 from collections.abc import Iterator
 
-from dlmagic.diagnose import fixes, words
+from dlmagic import wording
+from dlmagic.diagnose import fixes, phrases
 from dlmagic.record.faults import Frame
 from dlmagic.record.model import Finding, Loader, Run
 
@@ -34,11 +35,11 @@ def _hotspot(loader: Loader) -> tuple[Frame | None, str]:
     spots = loader.cost.hotspots
     by_function: Counter[str] = Counter()
     for spot in spots:
-        by_function[words.function(spot.frame)] += spot.hits
+        by_function[phrases.function(spot.frame)] += spot.hits
     if not by_function:
         return None, ""
     name, hits = by_function.most_common(1)[0]
-    spot = next(spot for spot in spots if words.function(spot.frame) == name)
+    spot = next(spot for spot in spots if phrases.function(spot.frame) == name)
     inside = f", mostly inside {spot.inside}" if spot.inside else ""
     return (
         spot.frame,
@@ -67,19 +68,19 @@ def waiting(run: Run, loader: Loader) -> Iterator[Finding]:
         return
     pace, cost = loader.pace, loader.cost
     share = pace.wait_seconds / (pace.wait_seconds + pace.work_seconds)
-    waited = f"The loop waited {words.seconds(pace.wait_seconds)} for {loader.name}, {share:.0%} of its time"
+    waited = f"The loop waited {wording.duration(pace.wait_seconds)} for {loader.name}, {share:.0%} of its time"
     where, hot = _hotspot(loader)
     typical = statistics.median(cost.per_sample) if cost.per_sample else 0.0
     evidence = {"wait_seconds": round(pace.wait_seconds, 3), "wait_share": round(share, 3), "sample_seconds": typical}
     outliers = [slow for slow in cost.slowest if slow.seconds > max(0.1, 20 * typical)]
     tune = f"%dltune {loader.source.loader or 'loader'} measures which settings help."
     if outliers and cost.slow_seconds > 0.5 * pace.wait_seconds and cost.slow_seconds > 0.25 * cost.seconds:
-        slowest = words.samples(loader, [slow.sample for slow in outliers])
+        slowest = phrases.samples(loader, [slow.sample for slow in outliers])
         yield Finding(
             "slow-sample",
             "warning",
             f"A few samples hold up the loader: {slowest}.",
-            f"The slowest takes {words.seconds(outliers[0].seconds)}, and a typical one {words.seconds(typical)}"
+            f"The slowest takes {wording.duration(outliers[0].seconds)}, and a typical one {wording.duration(typical)}"
             ". Batches "
             f"arrive in order, so all others wait behind it. {waited}.{hot}",
             "Shrink or convert those samples once, ahead of training. "
@@ -96,23 +97,23 @@ def waiting(run: Run, loader: Loader) -> Iterator[Finding]:
     finding = Finding(
         "loader-bound", "warning" if _loop_works(loader) else "info", f"{waited}.", evidence=evidence, where=where
     )
-    function = words.function(where) if where else "the dataset"
+    function = phrases.function(where) if where else "the dataset"
     if growth := _growth_with_index(loader):
         finding.detail = (
-            f"The cost grows with the index, from {words.seconds(growth[0])} for the first samples to "
-            f"{words.seconds(growth[1])} for the last.{hot}"
+            f"The cost grows with the index, from {wording.duration(growth[0])} for the first samples to "
+            f"{wording.duration(growth[1])} for the last.{hot}"
         )
         finding.fix = (
             f"{function} starts from the beginning for every sample. Build an index of offsets once, and seek."
         )
     elif cost.collate_seconds > cost.seconds / 2:
         finding.detail = (
-            f"Most of it goes into collating: {words.seconds(cost.collate_seconds / max(1, loader.batches))} a "
+            f"Most of it goes into collating: {wording.duration(cost.collate_seconds / max(1, loader.batches))} a "
             f"batch.{hot}"
         )
         finding.fix = f"Make {function} cheaper, or move its work to the batch on the device. {tune}"
     else:
-        finding.detail = f"All samples cost about the same, {words.seconds(typical)} each.{hot}"
+        finding.detail = f"All samples cost about the same, {wording.duration(typical)} each.{hot}"
         more = "Use workers" if not loader.workers else "Add workers if cores are free"
         cheaper = f"Make {function} cheaper: do once in __init__ what it repeats for every sample. "
         finding.fix = f"{cheaper if where and where.user else ''}{more}; {tune}"
@@ -143,9 +144,11 @@ def worker_startup(run: Run, loader: Loader) -> Iterator[Finding]:
         evidence={"starts": starts, "seconds": round(seconds, 3)},
     )
     finding.title = (
-        f"Starting workers {starts} times took {words.seconds(seconds)} of the run's {words.seconds(whole)}."
+        f"Starting workers {starts} times took {wording.duration(seconds)} of the run's {wording.duration(whole)}."
     )
-    finding.detail = f"{loader.name} starts new workers for every epoch, at {words.seconds(seconds / starts)} each time"
+    finding.detail = (
+        f"{loader.name} starts new workers for every epoch, at {wording.duration(seconds / starts)} each time"
+    )
     finding.detail += f", which includes worker_init_fn ({init.name})." if init else "."
     remade = len(alike) > 1 or len({epoch.sampler for epoch in loader.passes}) > 1
     if not remade:
@@ -173,9 +176,8 @@ def oversubscription(run: Run, loader: Loader) -> Iterator[Finding]:
         where=where,
         evidence={"pools": cost.pools, "cores": cores, "ready_seconds": round(cost.ready_seconds, 3)},
     )
-    finding.title = (
-        f"{workers} workers each run {threads} {words.listed(cost.pools)} threads, on {words.count(cores, 'core')}."
-    )
+    pools = wording.listed(cost.pools)
+    finding.title = f"{workers} workers each run {threads} {pools} threads, on {wording.counted(cores, 'core')}."
     finding.detail = (
         f"torch limits only its own threads in a worker. These compete with the other workers, which spent "
         f"{min(1, cost.ready_seconds / cost.seconds):.0%} of their time ready to run and waiting for a core.{hot}"

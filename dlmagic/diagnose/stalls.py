@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from dlmagic.diagnose import fixes, words
-from dlmagic.diagnose.incidents import incident_of, is_forked
+from dlmagic import wording
+from dlmagic.diagnose import fixes, phrases
 from dlmagic.record.faults import Stall, innermost_user_frame
+from dlmagic.record.incidents import incident_of
 from dlmagic.record.model import Finding, Loader, Run
 from dlmagic.record.state import Holding
 
@@ -30,8 +31,8 @@ def _stalled(loader: Loader) -> list[tuple[int, Stall]]:
 
 
 def _position(loader: Loader, stall: Stall) -> str:
-    sample = f" on {words.sample(loader, stall.sample)}" if stall.sample else ""
-    return f"{words.at(innermost_user_frame(stall.frames))}{sample}"
+    sample = f" on {phrases.sample(loader, stall.sample)}" if stall.sample else ""
+    return f"{phrases.at(innermost_user_frame(stall.frames))}{sample}"
 
 
 def _lost_to_fork(loader: Loader, stall: Stall) -> Holding | None:
@@ -55,14 +56,14 @@ def _in_native_pool(stall: Stall) -> bool:
 
 
 def fork_deadlock(run: Run, loader: Loader) -> Iterator[Finding]:
-    if not is_forked(loader) or not (_gave_up(run, loader) or loader.waiting >= _DEADLOCK_SECONDS):
+    if not loader.is_forked or not (_gave_up(run, loader) or loader.waiting >= _DEADLOCK_SECONDS):
         return
     stalls = [(number, stall) for number, stall in _stalled(loader) if not stall.busy and stall.seconds >= 0.5]
     stuck = [(number, stall) for number, stall in stalls if _lost_to_fork(loader, stall) or _in_native_pool(stall)]
     if not stuck:
         return
     stall, ids = stuck[0][1], [number for number, _ in stuck]
-    holding, who = _lost_to_fork(loader, stall), words.sentence(words.workers(ids))
+    holding, who = _lost_to_fork(loader, stall), wording.capital(phrases.workers(ids))
     finding = Finding("fork-deadlock", "error", where=innermost_user_frame(stall.frames))
     finding.evidence = {"workers": ids, "owner": holding.path if holding else None, "seconds": stall.seconds}
     waits = f"{who} {'wait' if len(ids) > 1 else 'waits'} for ever{_position(loader, stall)}"
@@ -72,14 +73,14 @@ def fork_deadlock(run: Run, loader: Loader) -> Iterator[Finding]:
         finding.detail = (
             "The worker is blocked on a lock that only another of its threads could release, and it has none. That is "
             "what happens when a library's thread pool (OpenMP, OpenCV, a tokenizer) ran before the "
-            f"fork.{words.calls(stall.frames)}"
+            f"fork.{phrases.calls(stall.frames)}"
         )
         finding.fix = (
             f"Tell that library to use one thread before its first use, or do not use it before the loop. {spawn}"
         )
         yield finding
         return
-    name = words.held(loader, holding.path, holding.holder)
+    name = phrases.held(loader, holding.path, holding.holder)
     if holding.kind == "held-lock":
         finding.title = f"{waits}, on a lock that was held when it was forked."
         finding.detail = (
@@ -87,12 +88,12 @@ def fork_deadlock(run: Run, loader: Loader) -> Iterator[Finding]:
             "release it was not copied."
         )
     else:
-        finding.title = f"{waits}, on {words.a(holding.type)} whose threads fork did not copy."
+        finding.title = f"{waits}, on {wording.a(holding.type)} whose threads fork did not copy."
         finding.detail = (
             f"{name} had started threads before the fork. The worker's copy believes that they are still there, so "
             "nothing does the work."
         )
-    finding.detail += words.calls(stall.frames)
+    finding.detail += phrases.calls(stall.frames)
     makers = {
         "lock": "threading.Lock()",
         "RLock": "threading.RLock()",
@@ -118,7 +119,7 @@ def hang(run: Run, loader: Loader) -> Iterator[Finding]:
         return
     stalls = _stalled(loader)
     number, stall = stalls[0] if stalls else (None, own)
-    waited = words.seconds(loader.waiting or loader.settings.get("timeout") or 0)
+    waited = wording.duration(loader.waiting or loader.settings.get("timeout") or 0)
     finding = Finding(
         "hang", "error" if run.status != "running" else "warning", evidence={"workers": [n for n, _ in stalls]}
     )
@@ -128,7 +129,7 @@ def hang(run: Run, loader: Loader) -> Iterator[Finding]:
         finding.detail = "No worker was fetching, and none said where it was."
         yield finding
         return
-    who, where = words.sentence(words.workers([number])), innermost_user_frame(stall.frames)
+    who, where = wording.capital(phrases.workers([number])), innermost_user_frame(stall.frames)
     index = (
         stall.sample.index
         if stall.sample
@@ -145,9 +146,9 @@ def hang(run: Run, loader: Loader) -> Iterator[Finding]:
         finding.detail = f"{who} is still making progress, and was last{position}. The batch is slow rather than stuck."
         finding.fix = "Allow more time, use smaller batches, or make that function cheaper."
     else:
-        finding.title = f"{who} has been stuck for {words.seconds(max(stall.seconds, loader.waiting))}{position}."
+        finding.title = f"{who} has been stuck for {wording.duration(max(stall.seconds, loader.waiting))}{position}."
         last = stall.frames[-1] if stall.frames else None
-        inside = f" inside {words.function(last)} ({last.place})" if last and last is not where else ""
+        inside = f" inside {phrases.function(last)} ({last.place})" if last and last is not where else ""
         if stall.busy or stall.holds_gil:
             finding.detail = f"It is running{inside} and getting nowhere: an endless loop, or a very slow step."
             advice = "Bound that loop, and raise an error when the bound is reached."
@@ -157,8 +158,8 @@ def hang(run: Run, loader: Loader) -> Iterator[Finding]:
                 "network."
             )
             advice = "Give that call a timeout, and check that what it waits for can still happen."
-        finding.detail += f"{words.calls(stall.frames)}"
-        finding.detail += f" {words.sentence(words.workers(n for n, _ in stalls[1:]))} did not finish either." * (
+        finding.detail += f"{phrases.calls(stall.frames)}"
+        finding.detail += f" {wording.capital(phrases.workers(n for n, _ in stalls[1:]))} did not finish either." * (
             len(stalls) > 1
         )
         finding.fix = advice
@@ -184,7 +185,7 @@ def caused_by_launch(run: Run) -> Iterator[Finding]:
         return
     holding, pool = _lost_in_launch(stall), run.process.lost_pool()
     if holding:
-        detail = f"{holding.path}, {words.a(holding.type)}, has threads in the kernel."
+        detail = f"{holding.path}, {wording.a(holding.type)}, has threads in the kernel."
     elif pool and stall.seconds >= (0.9 if run.status != "running" else HANG_SECONDS / 2):
         detail = f"It is asleep in {pool}, which has a pool of threads in the kernel."
     else:
@@ -193,7 +194,8 @@ def caused_by_launch(run: Run) -> Iterator[Finding]:
     yield Finding(
         "fork-deadlock",
         "error",
-        f"The cell waits for ever{words.at(where)} because dlmagic forked the kernel, not because of a fault of yours.",
+        f"The cell waits for ever{phrases.at(where)} because dlmagic forked the kernel, not because "
+        f"of a fault of yours.",
         f"{detail} The fork that runs this cell has the pool but not its threads.",
         f"Run the cell with --launch kernel, or {'make the pool inside the cell' if holding else '--launch fresh'}.",
         {"caused_by_launch": True, "owner": holding.path if holding else pool},

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from dlmagic.diagnose import fixes, trends, words
+from dlmagic import wording
+from dlmagic.diagnose import fixes, phrases, trends
 from dlmagic.record.model import Finding, Loader, Run
 from dlmagic.record.state import Change, Share
 
@@ -66,7 +67,7 @@ def lost(run: Run, loader: Loader) -> Iterator[Finding]:
     if not filled and not counters:
         return
     change = max(filled or counters, key=lambda each: (each.read_by_cell, each.kind != "number", each.sizes[-1][1]))
-    name, attribute = words.held(loader, change.path, change.holder), change.path.rpartition(".")[2]
+    name, attribute = phrases.held(loader, change.path, change.holder), change.path.rpartition(".")[2]
     finding = Finding(
         "lost-state",
         "warning",
@@ -76,14 +77,14 @@ def lost(run: Run, loader: Loader) -> Iterator[Finding]:
     reached = (
         f"{change.sizes[-1][1]:g}"
         if change.kind in ("number", "tally")
-        else words.count(change.sizes[-1][1], "entry", "entries")
+        else wording.counted(change.sizes[-1][1], "entry", "entries")
     )
     progress = (
         "Blank rows were filled in as their samples were fetched"
         if change.kind == "slots"
         else f"In one worker it went from {change.sizes[0][1]:g} to {reached}"
     )
-    others = words.listed(words.path(loader, each.path) for each in filled if each.path != change.path)
+    others = wording.listed(phrases.path(loader, each.path) for each in filled if each.path != change.path)
     finding.title = f"Changes to {name} are made in the workers and never reach the loop's process."
     finding.detail = f"Each worker has its own copy. {progress}, while the original stays as it was"
     finding.detail += "." if persistent else ", and the copies are thrown away at the end of every epoch."
@@ -124,7 +125,7 @@ def stale(run: Run, loader: Loader) -> Iterator[Finding]:
         "stale-state", "warning", where=loader.source.iterated, evidence={"owner": drift.path, "epoch": drift.epoch}
     )
     finding.title = (
-        f"{words.held(loader, drift.path, drift.holder)} was changed {when}, but the workers still use the old value."
+        f"{phrases.held(loader, drift.path, drift.holder)} was changed {when}, but the workers still use the old value."
     )
     finding.detail = f"The loop's process changed it {change}. Workers copy the dataset when they start, and "
     finding.detail += (
@@ -132,7 +133,7 @@ def stale(run: Run, loader: Loader) -> Iterator[Finding]:
         if persistent
         else "see no later change until the next epoch."
     )
-    if others := words.listed(words.path(loader, each.path) for each in drifts[1:]):
+    if others := wording.listed(phrases.path(loader, each.path) for each in drifts[1:]):
         finding.detail += f" The same goes for {others}."
     shared = (
         "keep the value in shared memory, such as multiprocessing.Value or a tensor after .share_memory_(), and "
@@ -161,7 +162,7 @@ def mutated(run: Run, loader: Loader) -> Iterator[Finding]:
                     "mutated-dataset",
                     "warning",
                     "Fetching a sample changes the stored data in "
-                    f"{words.held(loader, mutation.path, mutation.holder)}.",
+                    f"{phrases.held(loader, mutation.path, mutation.holder)}.",
                     f"Fetching sample {mutation.sample} changed its row{change}. An in-place operation (/=, +=, "
                     "an assignment "
                     "to a slice or key) works on the stored row itself, and torch.from_numpy does not copy. Each epoch "

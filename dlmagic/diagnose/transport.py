@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from dlmagic.diagnose import fixes, words
-from dlmagic.diagnose.incidents import incident_of
+from dlmagic import wording
+from dlmagic.diagnose import fixes, phrases
 from dlmagic.record.faults import Culprit
+from dlmagic.record.incidents import incident_of
 from dlmagic.record.model import Finding, Loader, Run
 
 _MISSING = re.compile(
@@ -42,13 +43,13 @@ def notebook_definition(run: Run, loader: Loader) -> Iterator[Finding]:
         finding.title = f"Workers started by {method} cannot import {name}, which is defined in the notebook."
         finding.detail = (
             f"A worker started by {method} is a new interpreter. It gets {name} by name and looks for it in __main__, "
-            f"which there is not the notebook, so {words.workers(incident.ids)} died with "
-            f"{words.error(incident.error)}. "
+            f"which there is not the notebook, so {phrases.workers(incident.ids)} died with "
+            f"{phrases.error(incident.error)}. "
             "Without dlmagic that traceback goes to the server's terminal, and the notebook says only \"exited "
-            'unexpectedly" or waits for ever.' + (f" The same goes for {words.listed(others)}." if others else "")
+            'unexpectedly" or waits for ever.' + (f" The same goes for {wording.listed(others)}." if others else "")
         )
         advice = (
-            f"Move {words.listed([name, *others])} to a module (a .py file) and import from there, or send the "
+            f"Move {wording.listed([name, *others])} to a module (a .py file) and import from there, or send the "
             "code along:"
         )
         yield _offer_portable(finding, loader, [holding.path for holding in definitions], advice)
@@ -70,9 +71,9 @@ def _name(loader: Loader, culprit: Culprit) -> str:
         if culprit.name.endswith("<lambda>")
         else f"the function {culprit.name}"
         if culprit.type == "function"
-        else f"{words.a(culprit.name)}"
+        else f"{wording.a(culprit.name)}"
     )
-    return f"{words.path(loader, culprit.path)} is {kind}" + (f" from {culprit.where.place}" if culprit.where else "")
+    return f"{phrases.path(loader, culprit.path)} is {kind}" + (f" from {culprit.where.place}" if culprit.where else "")
 
 
 def unpicklable_dataset(run: Run, loader: Loader) -> Iterator[Finding]:
@@ -95,7 +96,7 @@ def unpicklable_dataset(run: Run, loader: Loader) -> Iterator[Finding]:
     finding.title = f"{subject} cannot be pickled for workers started by {method}."
     finding.detail = (
         "Such workers get the dataset, collate_fn and worker_init_fn by pickle, which raised "
-        f"{words.error(incident.error)}."
+        f"{phrases.error(incident.error)}."
     )
     if culprit and (culprit.type in ("function", "type") or "<locals>" in culprit.name):
         finding.fix = (
@@ -131,13 +132,14 @@ def unpicklable_batch(run: Run, loader: Loader) -> Iterator[Finding]:
     finding.evidence = incident.evidence(path=culprit.path if culprit else None)
     if rebuilding:
         finding.title = "A batch from a worker could not be unpickled in the loop's process."
-        finding.detail = f"Rebuilding it raised {words.error(incident.error)}{words.at(incident.where)}."
+        finding.detail = f"Rebuilding it raised {phrases.error(incident.error)}{phrases.at(incident.where)}."
     else:
         finding.title = (
             f"{_name(loader, culprit) + ', which' if culprit else 'A batch'} cannot be sent from a worker to the loop."
         )
         finding.detail = (
-            f"Batches travel by pickle, which raised {words.error(incident.error)} in {words.workers(incident.ids)}. "
+            f"Batches travel by pickle, which raised {phrases.error(incident.error)} in "
+            f"{phrases.workers(incident.ids)}. "
             "That happens in a background thread, which prints the error and drops the batch, so the loop waits "
             "for ever."
         )

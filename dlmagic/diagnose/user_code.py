@@ -5,26 +5,29 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from dlmagic.diagnose import fixes, words
-from dlmagic.diagnose.incidents import Incident, incident_of, is_forked
+from dlmagic import wording
+from dlmagic.diagnose import fixes, phrases
+from dlmagic.record.incidents import Incident, incident_of
 from dlmagic.record.model import Finding, Loader, Run
 
 
 def _subject(loader: Loader, incident: Incident) -> str:
     failure = incident.failure
     if failure.sample:
-        return words.sample(loader, failure.sample, next(iter(failure.files), ""))
+        return phrases.sample(loader, failure.sample, next(iter(failure.files), ""))
     files = f"; {failure.files[0]}" if failure.files else ""
-    return f"a batch (indices {words.listed(failure.batch, 32)}{files})"
+    return f"a batch (indices {wording.listed(failure.batch, 32)}{files})"
 
 
 def _story(incident: Incident) -> str:
-    text = f"It was raised{words.at(incident.where)} in {words.workers(incident.ids)}.{words.calls(incident.frames)}"
+    text = (
+        f"It was raised{phrases.at(incident.where)} in {phrases.workers(incident.ids)}.{phrases.calls(incident.frames)}"
+    )
     if incident.root is not incident.error:
-        text += f" It reached the loader wrapped in {words.error(incident.error, 160)}."
+        text += f" It reached the loader wrapped in {phrases.error(incident.error, 160)}."
     if lost := incident.failure.lost:
         text += (
-            f" The worker could not send this error to the loop ({words.error(lost, 160)}), so the loop waits for "
+            f" The worker could not send this error to the loop ({phrases.error(lost, 160)}), so the loop waits for "
             "ever. Define the exception's class at the top level."
         )
     return text
@@ -35,7 +38,7 @@ def sample_error(run: Run, loader: Loader) -> Iterator[Finding]:
     if not incident or incident.phase != "fetch":
         return
     sample = incident.failure.sample
-    title = f"Fetching {_subject(loader, incident)} raised {words.error(incident.root)}."
+    title = f"Fetching {_subject(loader, incident)} raised {phrases.error(incident.root)}."
     finding = Finding("sample-error", "error", title, _story(incident), where=incident.where)
     finding.evidence = incident.evidence(files=incident.failure.files)
     tools = f"%dlreplay repeats the fetch in the kernel, for %debug. {fixes.scan_hint(loader)}"
@@ -72,12 +75,12 @@ def init_error(run: Run, loader: Loader) -> Iterator[Finding]:
     detail = _story(incident)
     if any(worker.exit_code for worker in incident.workers):
         detail += " torch does not catch errors there, so the worker died and the loop heard only that it had exited."
-    fix = f"Mend the line{words.at(incident.where)}." if incident.where else "Mend what the message names."
+    fix = f"Mend the line{phrases.at(incident.where)}." if incident.where else "Mend what the message names."
     if incident.phase == "init" and "2**32" in incident.root.message:
         fix += f" A worker's seed has 64 bits:{fixes.code('np.random.seed(torch.initial_seed() % 2**32)')}"
     elif incident.phase == "init":
         fix += " It runs once in each worker, after the dataset is copied, and never with num_workers=0."
-    title = f"{what} raised {words.error(incident.root)}{epoch}."
+    title = f"{what} raised {phrases.error(incident.root)}{epoch}."
     yield Finding("init-error", "error", title, detail, fix.rstrip(), incident.evidence(), where=incident.where)
 
 
@@ -91,9 +94,9 @@ def nested_processes(run: Run, loader: Loader) -> Iterator[Finding]:
         yield Finding(
             "nested-processes",
             "error",
-            f"A worker tried to start processes of its own{words.at(incident.where)}.",
-            f"DataLoader workers are daemon processes, and those may not have children: {words.error(incident.root)}."
-            f"{words.calls(incident.frames)}",
+            f"A worker tried to start processes of its own{phrases.at(incident.where)}.",
+            f"DataLoader workers are daemon processes, and those may not have children: {phrases.error(incident.root)}."
+            f"{phrases.calls(incident.frames)}",
             "Give the inner DataLoader num_workers=0."
             if inner_loader
             else "Do that work in a plain loop, and raise num_workers instead: the workers are the pool. For work "
@@ -105,18 +108,18 @@ def nested_processes(run: Run, loader: Loader) -> Iterator[Finding]:
 
 def cuda_in_worker(run: Run, loader: Loader) -> Iterator[Finding]:
     incident = incident_of(run, loader)
-    if not incident or not incident.workers or not is_forked(loader):
+    if not incident or not incident.workers or not loader.is_forked:
         return
     in_cuda = any(frame.is_in("torch/cuda/") for frame in incident.root.frames)
     if in_cuda or re.search(
         r"CUDA (error: initialization|driver initialization)|re-initialize CUDA", incident.root.message
     ):
         finding = Finding("cuda-in-worker", "error", evidence=incident.evidence(), where=incident.where)
-        finding.title = f"A forked worker touched CUDA{words.at(incident.where)}."
+        finding.title = f"A forked worker touched CUDA{phrases.at(incident.where)}."
         finding.detail = (
-            f"A process that was forked after CUDA had been used cannot use it: {words.error(incident.root)}. "
+            f"A process that was forked after CUDA had been used cannot use it: {phrases.error(incident.root)}. "
             "With num_workers=0 the same line runs in the loop's process, where it "
-            f"works.{words.calls(incident.frames)}"
+            f"works.{phrases.calls(incident.frames)}"
         )
         advice = "Keep tensors on the CPU in the dataset and in collate_fn, and let the loader pin them:"
         after = "Then move each batch in the loop:" + fixes.code('batch = batch.to("cuda", non_blocking=True)')
@@ -127,8 +130,8 @@ def handled_errors(run: Run, loader: Loader) -> Iterator[Finding]:
     failures = [f for f in (loader.failure, *(w.failure for w in loader.workers)) if f and f.delivered]
     failures = [failure for failure in failures if not failure.error.is_a("StopIteration")]
     if failures and run.status == "ok":
-        subject = f" for {words.sample(loader, failures[0].sample)}" if failures[0].sample else ""
+        subject = f" for {phrases.sample(loader, failures[0].sample)}" if failures[0].sample else ""
         title = (
-            f"{loader.name} raised {words.error(failures[0].error, 120)}{subject}, and the {run.subject} handled it."
+            f"{loader.name} raised {phrases.error(failures[0].error, 120)}{subject}, and the {run.subject} handled it."
         )
         yield Finding("handled-error", "info", title)

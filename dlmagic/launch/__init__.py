@@ -1,1 +1,1 @@
-"""Starting a cell, listening to its probes, measuring it from outside, and ending it."""
+"""Choosing where the user's code runs, and starting it there."""

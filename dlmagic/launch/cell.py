@@ -5,12 +5,14 @@ from __future__ import annotations
 import asyncio
 import functools
 import sys
+from collections.abc import Coroutine
 from dataclasses import dataclass
 from typing import Any
 
-from dlmagic.launch import awaiting
-from dlmagic.probe import frames, hooks
-from dlmagic.probe.patching import Patches
+from dlmagic.introspect import frames
+from dlmagic.probe import hooks
+from dlmagic.system.patching import Patches
+from dlmagic.transport import events
 
 
 @dataclass
@@ -35,7 +37,7 @@ def current_number() -> int | None:
 def emit(payload: Any) -> None:
     """From the code of a running cell, send plain JSON data to the `Frontend.custom` of its run."""
     if probe := hooks.active():
-        probe.channel.send("custom", payload=payload)
+        probe.channel.send(events.Custom(payload))
 
 
 def execute(shell: Any, cell: Cell) -> BaseException | None:
@@ -47,7 +49,7 @@ def execute(shell: Any, cell: Cell) -> BaseException | None:
         if cell.number is not None:
             frames.cell_numbers[name] = cell.number
         if probe := hooks.active():
-            probe.channel.send("source", file=name, text=code, cell=cell.number)
+            probe.channel.send(events.CellCompiled(name, code, cell.number))
         return name
 
     patches.set(shell.compile, "cache", cache)
@@ -55,7 +57,7 @@ def execute(shell: Any, cell: Cell) -> BaseException | None:
         patches.set(shell, name, lambda *args, **kwargs: None)
     if asyncio._get_running_loop():
         patches.on_undo(functools.partial(setattr, shell, "loop_runner", shell.loop_runner))  # a trait
-        shell.loop_runner = awaiting.run_on_the_running_loop
+        shell.loop_runner = run_on_the_running_loop
     try:
         exec(cell.prelude, {})
         result = shell.run_cell(cell.text, store_history=False)
@@ -64,3 +66,27 @@ def execute(shell: Any, cell: Cell) -> BaseException | None:
     finally:
         patches.undo()
     return result.error_before_exec or result.error_in_exec
+
+
+def run_on_the_running_loop(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    """Not on a new loop: the notebook's tasks, sessions and queues are tied to this one."""
+    loop: Any = asyncio.get_running_loop()
+    outer, scheduled = asyncio.current_task(), len(loop._ready)
+    if outer:
+        asyncio.tasks._leave_task(loop, outer)
+    task, interrupt = loop.create_task(coroutine), None
+    try:
+        while not task.done():
+            try:
+                loop._run_once()
+            except KeyboardInterrupt as error:
+                interrupt = error
+                task.cancel()
+    finally:
+        if outer:
+            asyncio.tasks._enter_task(loop, outer)
+        while len(loop._ready) < scheduled:  # the turn of the loop that called us has counted them already
+            loop.call_soon(int)
+    if interrupt:
+        raise interrupt
+    return task.result()

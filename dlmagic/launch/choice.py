@@ -8,21 +8,27 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dlmagic.errors import LaunchError
-from dlmagic.launch import fork, kernel, limits, threads, writers
+from dlmagic.introspect import objects, variables
+from dlmagic.launch import kernel
 from dlmagic.launch.cell import Cell
-from dlmagic.launch.reach import Reach, source_of, values_read
-from dlmagic.launch.supervisor import Supervisor
-from dlmagic.probe import iterators, objects
-from dlmagic.record.model import Finding
+from dlmagic.launch.fork import forking
+from dlmagic.launch.reach import threads, writers
+from dlmagic.launch.reach.walk import Reach, source_of, values_read
+from dlmagic.probe.loop import iterator_watch
+from dlmagic.record import secrets
+from dlmagic.record.model import Finding, Launch
 from dlmagic.record.options import Options
-from dlmagic.shipping import needs
+from dlmagic.supervisor.frontend import Frontend
+from dlmagic.supervisor.outcome import Outcome, conclude
+from dlmagic.supervisor.supervisor import Supervisor
+from dlmagic.system import limits
 
 _ASKED = "asked for with --launch"
 
 
 @dataclass
 class Choice:
-    name: str
+    name: Launch
     reason: str
     # Runs the cell to its end and finishes the supervisor. Returns the cell's exception if it is in this process.
     launch: Callable[[Any, Cell, Supervisor], BaseException | None]
@@ -47,8 +53,8 @@ def choose(shell: Any, cell: Cell, options: Options) -> Choice:
         )
     if options.launch == "fresh":
         return _fresh(shell, cell, options, None)
-    obstacle = fork.obstacle()
-    forked = functools.partial(fork.launch, reach, writer.descriptors if writer else [])
+    obstacle = forking.obstacle()
+    forked = functools.partial(forking.launch, reach, writer.descriptors if writer else [])
     if asked:
         if obstacle:
             raise LaunchError(f"The cell cannot run in a fork: {obstacle}. Use --launch fresh or --launch kernel.")
@@ -78,28 +84,30 @@ def _lacking(reason: str) -> Finding:
 
 def _replaced_writer(source: str, namespace: dict[str, Any]) -> writers.Writer | None:
     """Setting a name closes the writer that it held. Left open in the kernel, that would write into the new file."""
-    names = needs.names_set(source) & namespace.keys() if writers.open_for_writing() else ()
+    names = variables.names_set(source) & namespace.keys() if writers.open_for_writing() else ()
     return writers.find(Reach({name: namespace[name] for name in names}, "", namespace)) if names else None
 
 
 def _fresh(shell: Any, cell: Cell, options: Options, obstacle: str | None) -> Choice:
     """`obstacle` is why auto did not fork, and None if the user asked for a new interpreter."""
-    from dlmagic.launch import fresh  # not above: a fork needs none of it
-    from dlmagic.shipping.cargo import Cargo, Stranded
+    from dlmagic.launch.fresh import spawning  # not above: a fork needs none of it
+    from dlmagic.launch.fresh.payload import CannotSend, Payload
 
     kept = {name: shell.user_ns[name] for name in options.keep if name in shell.user_ns}
-    changing = {name: value for name, value in kept.items() if name not in needs.names_set(source_of(shell, cell))}
+    changing = {name: value for name, value in kept.items() if name not in variables.names_set(source_of(shell, cell))}
     try:
-        cargo = Cargo(values_read(shell, cell) | changing, shell.user_ns, needs.words(cell.text))
-        if obstacle and cargo.on_device:
-            raise Stranded(f"{cargo.on_device[0]}, where a copy would take as much memory again")
-        if cargo.size > (free := limits.free_memory()):
-            raise Stranded(f"a copy of the cell's data would take {cargo.size >> 20:,} MB, and {free >> 20:,} are free")
-    except Stranded as stranded:
+        payload = Payload(values_read(shell, cell) | changing, shell.user_ns, variables.words(cell.text))
+        if obstacle and payload.on_device:
+            raise CannotSend(f"{payload.on_device[0]}, where a copy would take as much memory again")
+        if payload.size > (free := limits.free_memory()):
+            raise CannotSend(
+                f"a copy of the cell's data would take {payload.size >> 20:,} MB, and {free >> 20:,} are free"
+            )
+    except CannotSend as problem:
         if obstacle:
-            return _kernel(f"{obstacle}, and {stranded}")
-        raise LaunchError(stranded.with_way_out) from None
-    return Choice("fresh", obstacle or _ASKED, functools.partial(fresh.launch, cargo))
+            return _kernel(f"{obstacle}, and {problem}")
+        raise LaunchError(problem.with_way_out) from None
+    return Choice("fresh", obstacle or _ASKED, functools.partial(spawning.launch, payload))
 
 
 def _live_iterator(reach: Reach) -> str | None:
@@ -107,9 +115,20 @@ def _live_iterator(reach: Reach) -> str | None:
     for node in reach.nodes:
         if (
             objects.is_a(node.value, "torch.utils.data.dataloader", "_BaseDataLoaderIter")
-            and iterators.parent_of_workers(node.value)
+            and iterator_watch.parent_of_workers(node.value)
             and not objects.attributes(node.value).get("_shutdown")
             and not (node.parent and objects.is_a(node.parent.value, "torch.utils.data", "DataLoader"))
         ):
             return node.path
     return None
+
+
+def run_cell(shell: Any, cell: Cell, options: Options, frontend: Frontend) -> Outcome:
+    choice = choose(shell, cell, options)
+    supervisor = Supervisor(options, frontend, choice.name, choice.reason)
+    run = supervisor.run
+    run.cell = secrets.mask(cell.text[:50_000])
+    run.notes += choice.notes
+    own_exception = choice.launch(shell, cell, supervisor)
+    del choice  # it holds the user's objects, and the kernel's last traceback will hold this frame
+    return conclude(supervisor, own_exception)

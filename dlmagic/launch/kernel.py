@@ -10,13 +10,16 @@ from typing import Any
 
 import psutil
 
+from dlmagic.introspect import descriptors
 from dlmagic.launch.cell import Cell, execute
-from dlmagic.launch.members import WorkerMember
-from dlmagic.launch.subprocesses import counting_interrupts
-from dlmagic.launch.supervisor import Supervisor
-from dlmagic.probe import channel, descriptors, hooks, iterators
-from dlmagic.probe.loop import LoopProbe
-from dlmagic.record import page
+from dlmagic.launch.subprocess.parent import counting_interrupts
+from dlmagic.probe import hooks
+from dlmagic.probe.loop import iterator_watch
+from dlmagic.probe.loop.loop_probe import LoopProbe
+from dlmagic.record.model import RunStatus
+from dlmagic.supervisor.processes import WatchedWorker
+from dlmagic.supervisor.supervisor import Supervisor
+from dlmagic.transport import channel, page
 
 
 class InProcess:
@@ -27,7 +30,7 @@ class InProcess:
         self._stopping = self._timed_out = False
         self._outer = hooks.active()
         self._thread = threading.Thread(target=self._supervise, name="dlmagic-supervisor", daemon=True)
-        self._status = "ok"
+        self._status: RunStatus = "ok"
 
     def start(self) -> None:
         supervisor = self._supervisor
@@ -105,12 +108,12 @@ class InProcess:
             member.page.slots[page.ORDER] = page.DETACH
         supervisor.step_until(lambda: not supervisor.workers(), 1)
         supervisor.drain()
-        for pid in [pid for pid in iterators.detached_pages if not psutil.pid_exists(pid)]:
-            del iterators.detached_pages[pid]
+        for pid in [pid for pid in iterator_watch.detached_pages if not psutil.pid_exists(pid)]:
+            del iterator_watch.detached_pages[pid]
         for member in staying:
-            if isinstance(member, WorkerMember) and member.page.phase != "done" and member.launcher_pid:
+            if isinstance(member, WatchedWorker) and member.page.phase != "done" and member.launcher_pid:
                 member.detached = True
-                iterators.detached_pages[member.launcher_pid] = member.page
+                iterator_watch.detached_pages[member.launcher_pid] = member.page
 
 
 def launch(shell: Any, cell: Cell, supervisor: Supervisor) -> BaseException | None:

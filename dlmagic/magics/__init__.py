@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from dlmagic.magics.remedies import RemedyMagics
+from dlmagic.magics.experiments import ExperimentMagics
 from dlmagic.magics.running import RunMagics
 
-_GROUPS = (RunMagics, RemedyMagics)
+_GROUPS = (RunMagics, ExperimentMagics)
 
 
 def load_ipython_extension(shell: Any) -> None:

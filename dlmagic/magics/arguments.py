@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import keyword
-import math
 import re
-from collections.abc import Callable
 from typing import Any
 
 from IPython.core.error import UsageError
+from IPython.core.magic_arguments import argument
 
-LAUNCHES = ("auto", "fork", "fresh", "kernel")
+from dlmagic.record import options
+
 _WORD = re.compile(r"""(?:'[^']*'|"[^"]*"|\S)+""")
 
 
@@ -36,24 +35,8 @@ def expression(words: list[str], usage: str) -> str:
     return text
 
 
-def seconds(text: str) -> float:
-    value = float(text)
-    if not 0 < value < math.inf:
-        raise argparse.ArgumentTypeError(f"needs a number of seconds above 0, not {text}")
-    return value
-
-
-def at_least(minimum: int) -> Callable[[str], int]:
-    def count(text: str) -> int:
-        if int(text) < minimum:
-            raise argparse.ArgumentTypeError(f"needs a whole number of {minimum} or more, not {text}")
-        return int(text)
-
-    return count
-
-
-def names(text: str) -> list[str]:
-    listed = [name.strip() for name in unquote([text]).split(",")]
-    if not all(name.isidentifier() and not keyword.iskeyword(name) for name in listed):
-        raise argparse.ArgumentTypeError(f"needs names with commas and no spaces between them, not {text}")
-    return listed
+def run_options(magic: Any) -> Any:
+    """Gives a magic the flags of a run."""
+    for flag, arguments in reversed(list(options.flags(for_scripts=False))):
+        magic = argument(flag, **arguments)(magic)
+    return magic

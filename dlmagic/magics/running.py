@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import dataclasses
-import functools
-import multiprocessing
 from typing import Any, NoReturn
 
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class
 from IPython.core.magic_arguments import argument, magic_arguments
 
-from dlmagic import headroom
 from dlmagic.errors import LaunchError
 from dlmagic.magics import arguments
 from dlmagic.record.options import Options
+from dlmagic.system import limits
 
 
 @magics_class
@@ -23,42 +20,7 @@ class RunMagics(Magics):
 
     @magic_arguments()
     @argument("loader", nargs="*", help="Line form only: a loader, to run one epoch of.")
-    @argument(
-        "--timeout",
-        type=arguments.seconds,
-        metavar="S",
-        help="Stop once the cell has waited S seconds for one batch or for a loader to start. By default it never "
-        "stops, and shows where stalled workers are.",
-    )
-    @argument("--workers", type=arguments.at_least(0), metavar="N", help="Use N workers in every loader.")
-    @argument(
-        "--start-method",
-        choices=multiprocessing.get_all_start_methods(),
-        help="Start workers this way: spawn shows on Linux what Windows and macOS will do.",
-    )
-    @argument("--max-batches", type=arguments.at_least(1), metavar="N", help="End each epoch after N batches.")
-    @argument(
-        "--keep",
-        type=arguments.names,
-        action="extend",
-        metavar="a,b",
-        help="Copy these names back into the notebook, also after an error. Objects that it already had are updated "
-        "in place, so an optimizer stays tied to its model.",
-    )
-    @argument(
-        "--launch",
-        choices=arguments.LAUNCHES,
-        default="auto",
-        help="Where the cell runs: in a fork of the kernel, in a new interpreter, or in the kernel itself.",
-    )
-    @argument(
-        "--verify",
-        action="store_true",
-        help="Test the first finding by experiment. The cell runs five more times, three of them with one thing "
-        "changed, so its side effects, such as files that it writes, happen again.",
-    )
-    @argument("--no-raise", action="store_true", help="Do not raise the cell's error.")
-    @argument("--quiet", action="store_true", help="Show no report unless there is a finding.")
+    @arguments.run_options
     @line_cell_magic
     def dlrun(self, line: str, cell: str | None = None) -> None:
         """Run a cell in a subprocess, watch its DataLoaders, and say why they fail.
@@ -81,7 +43,7 @@ class RunMagics(Magics):
         """
         __tracebackhide__ = True
         try:
-            headroom.check()
+            limits.check()
             error = self._run(line, cell)
         except LaunchError as refusal:  # its message says all, and formatting frames would need descriptors
             error, message = refusal.with_traceback(None), f"LaunchError: {refusal}"
@@ -94,22 +56,21 @@ class RunMagics(Magics):
         from dlmagic.launch.cell import Cell, current_number
 
         parsed = arguments.parse(self.dlrun, line)
-        given = {entry.name: getattr(parsed, entry.name) for entry in dataclasses.fields(Options)}
-        options = Options(**{name: value for name, value in given.items() if value is not None})
+        options = Options.from_arguments(parsed)
         if cell is None:
             loader = arguments.expression(parsed.loader, "Use %dlrun LOADER, or put %%dlrun on top of a cell.")
-            job = Cell(f"for _batch in {loader}: pass\n", current_number())
+            wanted = Cell(f"for _batch in {loader}: pass\n", current_number())
         elif parsed.loader:
             raise UsageError(f"%%dlrun takes only flags, not {' '.join(parsed.loader)}. Code goes on the lines below.")
         else:
-            job = Cell.of_magic(line, cell)
-        return session.run_and_show(self.shell, job, options, functools.partial(self._review, parsed.verify))
+            wanted = Cell.of_magic(line, cell)
+        return session.run_and_show(self.shell, wanted, options, self._review)
 
-    def _review(self, verifying: bool, memory: Any) -> None:
-        from dlmagic.remedy import names
+    def _review(self, memory: Any) -> None:
+        from dlmagic.experiments import names
 
-        if verifying:
-            from dlmagic.remedy.verify.command import verify
+        if memory.options.verify:
+            from dlmagic.experiments.verify.command import verify
 
             verify(self.shell, memory)
         names.add_keep_hints(self.shell, memory)
@@ -137,12 +98,12 @@ class RunMagics(Magics):
     def dlpanel(self, line: str) -> None:
         """Show the interactive panel of the last run again, or of a saved one."""
         import dlmagic
-        from dlmagic import ranks
+        from dlmagic import rank_files
         from dlmagic.view import panel
 
         file = arguments.unquote(arguments.parse(self.dlpanel, line).file)
         try:
-            run = ranks.load(file) if file else dlmagic.last_run()
+            run = rank_files.load(file) if file else dlmagic.last_run()
         except (OSError, dlmagic.RecordError) as error:
             raise UsageError(str(error)) from None
         if run is None:

@@ -7,14 +7,15 @@ import re
 from types import FrameType
 from typing import Any
 
-from dlmagic.probe import frames, holdings, objects, origins
-from dlmagic.probe.walk import Walk
-from dlmagic.record.faults import Failure
+from dlmagic.introspect import frames, holdings, objects, origins
+from dlmagic.introspect.walk import Walk
+from dlmagic.record.faults import Failure, Phase
+from dlmagic.transport.events import PackedException
 
 _MAX_TEXT = 1 << 15
 
 
-def describe(phase: str, error: BaseException, walk: Walk | None) -> Failure:
+def describe(phase: Phase, error: BaseException, walk: Walk | None) -> Failure:
     failure = Failure(phase, frames.describe_error(error))
     entries = [entry for each in frames.chain(error) for entry in frames.traceback_frames(each.__traceback__)]
     stack = [frame for frame, _, _ in entries if frame.f_code.co_name != "_worker_loop"]
@@ -55,7 +56,7 @@ def _files(error: BaseException, stack: list[FrameType]) -> list[str]:
     return [file for file in dict.fromkeys(named + present) if file][:4]
 
 
-def pack(error: BaseException) -> dict[str, Any]:
+def pack(error: BaseException) -> PackedException:
     """The exception's plain arguments and attributes, from which the kernel can build its like."""
 
     def plain(value: Any) -> bool:
@@ -64,9 +65,6 @@ def pack(error: BaseException) -> dict[str, Any]:
         return value is None or type(value) in (bool, int, float) or (type(value) is str and len(value) < _MAX_TEXT)
 
     reduced: Any = (OSError if isinstance(error, OSError) else BaseException).__reduce__(error)
-    return {
-        "qualname": type(error).__qualname__,
-        "message": frames.message_of(error)[:_MAX_TEXT],
-        "arguments": list(reduced[1]) if all(map(plain, reduced[1])) else None,
-        "attributes": {name: value for name, value in vars(error).items() if plain(value)},
-    }
+    arguments = list(reduced[1]) if all(map(plain, reduced[1])) else None
+    attributes = {name: value for name, value in vars(error).items() if plain(value)}
+    return PackedException(type(error).__qualname__, frames.message_of(error)[:_MAX_TEXT], arguments, attributes)

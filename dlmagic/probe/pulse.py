@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import math
 import os
 import signal
 import sys
@@ -11,13 +12,15 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from dlmagic.probe import frames, holdings, objects, postmortem, sampling, system
-from dlmagic.probe.channel import Channel
-from dlmagic.probe.reporter import Reporter
+from dlmagic.introspect import frames, holdings, objects
+from dlmagic.introspect.walk import Walk
+from dlmagic.probe import postmortem
+from dlmagic.probe.fetch.reporter import Reporter
 from dlmagic.probe.shield import Shield
-from dlmagic.probe.walk import Walk
-from dlmagic.record import page
 from dlmagic.record.faults import Stall
+from dlmagic.system import proc
+from dlmagic.transport import events, page
+from dlmagic.transport.channel import Channel
 
 NAME = "dlmagic-pulse"
 STALL_SECONDS = 1.0
@@ -55,7 +58,7 @@ class Pulse:
         began = flushed = last
         while not self._stop.wait(_FAST if beats < _FAST_BEATS else _SLOW):
             if self._channel().page.phase in ("fetch", "collate"):
-                sampling.wait_for_a_fair_moment(beats)
+                wait_for_a_fair_moment(beats)
             beats, now = beats + 1, time.monotonic()
             self._channel().page.slots[page.HEARTBEAT] = time.monotonic_ns()
             flush = now - flushed >= min(self._flush_seconds, max(_FLUSH_SECONDS, (now - began) / 2))
@@ -95,7 +98,7 @@ class StallWatch:
             self._cpu = time.process_time() - time.thread_time()
             if self._reported and not requests:
                 self._reported = False
-                channel.send("stall", stall=None)
+                channel.send(events.Stalled(None))
         if now < self._next_report and requests == self._requests:
             return
         seconds = now - self._since
@@ -107,7 +110,7 @@ class StallWatch:
         stall.busy = time.process_time() - time.thread_time() - self._cpu > 0.1 * seconds
         if reporter and (checks := reporter.checks) and stall.phase == "fetch" and channel.page.index is not None:
             stall.sample = checks.locate(channel.page.index)
-        channel.send("stall", stall=stall, request=requests)
+        channel.send(events.Stalled(stall, requests))
 
 
 def _describe(thread: int, reporter: Reporter | None) -> Stall:
@@ -126,7 +129,34 @@ def _describe(thread: int, reporter: Reporter | None) -> Stall:
     ]
     stall.alone = not others
     if thread == threading.main_thread().ident and not others:
-        stall.lone_futex = system.waits_on_private_futex(os.getpid())
+        stall.lone_futex = proc.waits_on_private_futex(os.getpid())
     if reporter and checks:
         reporter.survey(walk)
     return stall
+
+
+_BRIEF = 50e-6
+_LONGEST_PAUSE = 0.008
+_EVENLY_SPREAD = 0.618034  # and no random number is drawn
+_usual: list[float] = []
+
+
+def wait_for_a_fair_moment(turn: int) -> None:
+    if _usual:  # another watch's thread is at it
+        return
+    _usual.append(sys.getswitchinterval())
+    sys.setswitchinterval(_BRIEF)
+    try:
+        time.sleep(_LONGEST_PAUSE * (turn * _EVENLY_SPREAD % 1))
+    finally:
+        _restore()
+
+
+def _restore() -> None:
+    if _usual and math.isclose(sys.getswitchinterval(), _BRIEF, abs_tol=2e-6):  # else the user has set it meanwhile
+        sys.setswitchinterval(_usual[0] + 1e-7)  # it is cut down to whole microseconds
+    _usual.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_restore)

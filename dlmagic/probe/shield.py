@@ -8,9 +8,10 @@ import signal
 import traceback
 from types import FrameType, TracebackType
 
-from dlmagic.probe import code, objects
-from dlmagic.probe.channel import Channel
+from dlmagic.introspect import code, objects
 from dlmagic.record.model import Finding, internal_error
+from dlmagic.transport import events
+from dlmagic.transport.channel import Channel
 
 _LACKING = {errno.EMFILE: "descriptors", errno.ENFILE: "descriptors", errno.ENOMEM: "memory", errno.ENOSPC: "space"}
 
@@ -32,7 +33,7 @@ class Shield:
             if _from_signal_handler(trace):
                 return False
             if self._reported < 3:
-                self.channel.send("note", note=_note(error))
+                self.channel.send(events.Note(_note(error)))
                 self._reported += 1
         return True
 

@@ -30,17 +30,12 @@ def encode(value: Any) -> Any:
         return [encode(item) for item in value]
     if isinstance(value, dict):
         return {key: encode(item) for key, item in value.items()}
-    return {name: encode(getattr(value, name)) for name in _hints(value.__class__)}
+    return {name: encode(getattr(value, name)) for name in value.__dataclass_fields__}
 
 
 def decode(cls: type[T], data: Any) -> T:
     """Unknown keys are ignored and absent ones take their defaults, so added keys need no new format."""
     return _decoder(typing.cast(Any, cls))(data)
-
-
-def update(target: Any, data: Any) -> None:
-    """Set those fields of a dataclass instance that `data` names."""
-    vars(target).update(_fields(type(target), data))
 
 
 def field_counts(cls: type, data: Any) -> Iterator[int]:
@@ -112,6 +107,10 @@ def _first_fit(options: list[_Decoder], data: Any) -> Any:
 @functools.cache
 def _decoder(hint: Any) -> _Decoder:
     origin, args = typing.get_origin(hint), typing.get_args(hint)
+    if origin is typing.Literal:  # a later release may have more values, and its records still open
+        return _decoder(str)
+    if typing.is_typeddict(hint):
+        return _decoder(dict[str, Any])
     if hint is Any:
         return lambda data: data
     if origin in (types.UnionType, typing.Union):

@@ -5,9 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Literal
 
 from dlmagic.record.samples import Field, Origin
 from dlmagic.record.state import Holding
+
+# What a process is doing for a loader. A worker unpickles its arguments ("start"), runs worker_init_fn ("init"),
+# starts a stream ("iter"), fetches, collates, and sends the batch. The loop's process pickles a worker's arguments
+# and receives batches, and with no workers it also does "iter" to "collate".
+Phase = Literal["", "start", "init", "iter", "fetch", "collate", "send", "idle", "done", "pickle", "receive"]
 
 
 @dataclass
@@ -57,7 +63,7 @@ class Error:
     errno: int | None = None
     frames: list[Frame] = field(default_factory=list)  # outermost first
     cause: Error | None = None
-    link: str = ""  # how `cause` is attached: "cause", "context", or "hidden" by `from None`
+    link: Literal["", "cause", "context", "hidden"] = ""  # how `cause` is attached; `from None` hides it
 
     @property
     def summary(self) -> str:
@@ -96,9 +102,7 @@ class Culprit:
 class Failure:
     """An exception inside a loader, with what the probe found around it."""
 
-    # In a worker: "start" (unpickling its arguments), "init", "iter", "fetch", "collate", "send".
-    # In the loop's process: "pickle" (starting a worker), "receive"; with no workers also "iter" to "collate".
-    phase: str = ""
+    phase: Phase = ""
     error: Error = field(default_factory=Error)
     epoch: int = 0
     sample: Origin | None = None
@@ -117,7 +121,7 @@ class Stall:
 
     seconds: float = 0.0
     frames: list[Frame] = field(default_factory=list)
-    phase: str = ""
+    phase: Phase = ""
     sample: Origin | None = None
     busy: bool = False  # using the processor, as opposed to blocked
     holds_gil: bool = False  # in native code that lets no other thread run, so little more is known

@@ -6,24 +6,85 @@ import itertools
 import os
 import traceback
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, TypedDict, cast, get_args
 
 from dlmagic.errors import FindingsError
-from dlmagic.record import codec, redaction, storage
-from dlmagic.record.faults import Error, Failure, Frame, Stall
+from dlmagic.record import codec, storage
+from dlmagic.record.codes import FindingCode
+from dlmagic.record.faults import Error, Failure, Frame, Phase, Stall
+from dlmagic.record.options import StartMethod
 from dlmagic.record.samples import Content, Origin
-from dlmagic.record.state import Descriptor, Drift, Holding, Share
+from dlmagic.record.secrets import redaction
+from dlmagic.record.state import Descriptor, DescriptorKind, Drift, Holding, Share
 from dlmagic.record.timing import Cost, Gauge, Lane, Pace
 
 MAX_LOADERS = 1_000  # a run keeps 50, and a merged job those of four ranks
 MAX_FIELDS = 6_000_000  # more than fit in the largest file when each is written out, as dlmagic writes them
 
 
+RunStatus = Literal["running", "ok", "failed", "crashed", "timeout", "interrupted"]
+Launch = Literal["", "fork", "fresh", "kernel", "script", "notebook"]
+WorkerStatus = Literal[
+    "starting",
+    "fetching",
+    "idle",
+    "stalled",
+    "failed",  # it raised, and may still be alive
+    "finished",
+    "crashed",  # by a fault signal
+    "killed",  # by another signal
+    "exited",  # by a call to exit
+    "stopped",  # by dlmagic
+    "detached",  # it outlived the run
+]
+Severity = Literal["error", "warning", "info"]
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)  # gravest first
+
+
+class Settings(TypedDict, total=False):
+    """A loader's arguments, as far as they are known."""
+
+    num_workers: int
+    batch_size: int | None
+    prefetch_factor: int | None
+    pin_memory: bool | None
+    timeout: float | None
+    drop_last: bool
+    persistent_workers: bool
+    start_method: StartMethod | None
+    sampler: str  # its type
+    shuffle: bool
+    auto_collation: bool  # torch puts the samples into batches
+
+
+class Environment(TypedDict, total=False):
+    dlmagic: str
+    python: str
+    platform: str
+    cores: int
+    torch: str
+    torch_threads: int
+    sharing_strategy: str
+    default_start_method: str | None
+    # Read only once something has failed.
+    oom_kills: int  # by the system, during the run
+    shm_bytes: int
+    shm_free: int  # the least that was seen
+    # Of a distributed job.
+    distributed: bool
+    join: bool  # it uses torch's Join
+    rank: int
+    world_size: int
+    job: str  # tells one attempt from the next
+    started: float
+    ranks: int  # how many were merged into this record
+
+
 @dataclass
 class Identity:
     type: str = ""
     address: str = ""
-    relation: str | None = None  # in a worker: "forked-copy", "pickled-copy", or "same-object" in a thread
+    relation: Literal["forked-copy", "pickled-copy", "same-object"] | None = None  # in a worker; the last in a thread
 
 
 @dataclass
@@ -32,8 +93,7 @@ class Process:
     exit_code: int | None = None  # negative for a signal
     signal: str | None = None
     fds: list[Descriptor] = field(default_factory=list)  # the user's, up to a cap
-    # All of them by kind: "file", "socket", "pipe", "device", "torch", "jupyter", "dlmagic", "standard"
-    fd_counts: dict[str, int] = field(default_factory=dict)
+    fd_counts: dict[DescriptorKind, int] = field(default_factory=dict)  # all of them
     fd_limit: int | None = None
     stdout: str = ""
     stderr: str = ""
@@ -57,11 +117,8 @@ class Process:
 @dataclass
 class Worker(Process):
     id: int = 0
-    # Alive: "starting", "fetching", "idle", "stalled". Raised, and maybe still alive: "failed".
-    # Ended: "finished", "crashed" (a fault signal), "killed" (another signal), "exited" (a call to exit),
-    # "stopped" (by dlmagic). "detached": it outlived the run.
-    status: str = "starting"
-    phase: str = "start"  # what it was last doing; the names of Failure.phase, and "idle"
+    status: WorkerStatus = "starting"
+    phase: Phase = "start"  # what it was last doing
     samples: int = 0
     last_index: int | str | None = None
     last_sample: Origin | None = None  # `last_index` resolved, for a worker that died on it
@@ -80,7 +137,7 @@ class Epoch:
 
     number: int = 1
     batches: int = 0
-    end: str = "open"  # "exhausted", "failed", "cut" by --max-batches; "open" while running or after a break
+    end: Literal["open", "exhausted", "failed", "cut"] = "open"  # still "open" after a break; "cut" by --max-batches
     fresh_workers: bool = False
     evaluating: bool = False  # gradients were off
     sampler: str = ""  # equal in epochs that use one sampler object
@@ -129,9 +186,7 @@ class Loader:
     id: int = 0
     name: str = ""
     dataset: Identity = field(default_factory=Identity)
-    # num_workers, batch_size, drop_last, persistent_workers, prefetch_factor, pin_memory, timeout, start_method,
-    # sampler, shuffle
-    settings: dict[str, Any] = field(default_factory=dict)
+    settings: Settings = field(default_factory=Settings)
     epochs: int = 0
     batches: int = 0  # delivered to the loop, over all epochs
     workers: list[Worker] = field(default_factory=list)
@@ -156,6 +211,10 @@ class Loader:
     pace: Pace = field(default_factory=Pace)
     lane: Lane = field(default_factory=Lane)
 
+    @property
+    def is_forked(self) -> bool:
+        return self.settings.get("start_method") == "fork"
+
 
 @dataclass
 class Edit:
@@ -168,8 +227,8 @@ class Edit:
 
 @dataclass
 class Finding:
-    code: str = ""
-    severity: str = "error"  # "error", "warning" or "info"
+    code: FindingCode = cast(FindingCode, "")  # as in a saved finding that lacks one
+    severity: Severity = "error"
     title: str = ""
     detail: str = ""
     fix: str = ""  # prose; lines indented by four spaces are code
@@ -178,6 +237,7 @@ class Finding:
     where: Frame | None = None  # the user's line
     loader: int | None = None  # a Loader.id
     edit: Edit | None = None
+    needs: list[str] = field(default_factory=list)  # expressions that the commands in `fix` evaluate in the notebook
 
 
 def internal_error(what: str, error: BaseException) -> Finding:
@@ -196,12 +256,12 @@ class Run:
     """Everything that dlmagic saw and concluded in one run."""
 
     format: int = storage.FORMAT
-    status: str = "running"  # then "ok", "failed", "crashed", "timeout" or "interrupted"
-    launch: str = ""
+    status: RunStatus = "running"
+    launch: Launch = ""
     launch_reason: str = ""
     seconds: float = 0.0
     launch_seconds: float = 0.0  # the part of them before the cell began
-    environment: dict[str, Any] = field(default_factory=dict)
+    environment: Environment = field(default_factory=Environment)
     error: Error | None = None
     loaders: list[Loader] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)

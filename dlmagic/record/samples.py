@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from dlmagic.record.codec import DataValue
 
 MAX_FIELDS = 48
 MAX_VARIANTS = 8
 MAX_EXAMPLES = 4
+
+Role = Literal["", "array", "scalar", "mapping", "sequence", "record", "opaque"]  # a record is an object with fields
 
 
 @dataclass
@@ -27,7 +30,7 @@ class Variant:
     """One form that a field takes."""
 
     type: str = ""
-    role: str = ""  # "array", "scalar", "mapping", "sequence", "record" (an object with fields) or "opaque"
+    role: Role = ""
     dtype: str = ""  # for a mapping, its keys
     shape: list[int] | None = None
     requires_grad: bool = False

@@ -3,15 +3,32 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 GLOBAL_GENERATORS = ("random", "numpy.random", "torch")  # their paths in `Draws`
 SKETCH_SIZE = 128
+
+# The first four are the user's. The rest are counted, and not listed.
+DescriptorKind = Literal["", "file", "socket", "pipe", "device", "torch", "jupyter", "dlmagic", "standard"]
+HoldingKind = Literal[
+    "",
+    "held-lock",
+    "process-lock",
+    "lost-threads",  # a pool or thread that fork left behind
+    "connection",
+    "descriptor",
+    "objects",  # a large container of Python objects
+    "mapping",  # a memory-mapped file
+    "definition",  # a class or function of __main__
+]
+# A tally is a Counter. Slots are blank rows that get filled in.
+ChangeKind = Literal["", "mapping", "sequence", "number", "tally", "slots"]
 
 
 @dataclass
 class Descriptor:
     fd: int = -1
-    kind: str = ""  # "file", "socket", "pipe" or "device"
+    kind: DescriptorKind = ""
     target: str = ""
     position: int | None = None
     shared_with: list[int] = field(default_factory=list)  # PIDs with the same open file
@@ -32,9 +49,7 @@ class Descriptor:
 class Holding:
     """Something that the dataset, collate_fn or worker_init_fn can reach and that matters across processes."""
 
-    # "held-lock", "process-lock", "lost-threads" (a pool or thread that fork left behind), "connection",
-    # "objects" (a large container of Python objects), "mapping" (a memory-mapped file), "definition" (in __main__)
-    kind: str = ""
+    kind: HoldingKind = ""
     path: str = ""
     type: str = ""
     holder: str = ""
@@ -56,7 +71,7 @@ class Draws:
     per_sample: bool = False  # drawn from sample after sample, not only once at the start
     reseeded: bool = False  # seeded again between samples
     stuck: bool = False  # seeded again with the same seed, so in the same state after each sample
-    seeded_in: str = ""  # "parent", "init" (by torch or worker_init_fn) or "fetch"
+    seeded_in: Literal["", "parent", "init", "fetch"] = ""  # "init" is by torch or by worker_init_fn
 
 
 @dataclass
@@ -66,7 +81,7 @@ class Change:
     path: str = ""
     type: str = ""
     holder: str = ""
-    kind: str = ""  # "mapping", "sequence", "number", "tally" (a Counter), or "slots" for blank rows filled in
+    kind: ChangeKind = ""
     user: bool = False  # held by the user's own code
     bounded: bool = False
     sizes: list[list[float]] = field(default_factory=list)  # [samples fetched, length or value], from the start

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dlmagic.record import redaction
 from dlmagic.record.model import Loader, Run
-from dlmagic.view import markup, words
+from dlmagic.record.secrets import redaction
+from dlmagic.view import markup, safe
 from dlmagic.view.nodes import Fold, Piece, Stack
 from dlmagic.view.sections import findings, focus, notes, progress, traces, verdict
 from dlmagic.view.views import TRACEBACKS, VIEWS, WORKERS, Scope
@@ -21,7 +21,7 @@ def page(run: Run) -> str:
     """A whole page, with every loader."""
     run = redaction.without_secrets(run)
     body = markup.Markup(_report(Scope(run, run.loaders)))
-    return str(markup.render(Piece("page.page", title=verdict.verdict(run), body=body, advice=words.READ_FIRST)))
+    return str(markup.render(Piece("page.page", title=verdict.verdict(run), body=body, advice=safe.READ_FIRST)))
 
 
 def _affordable(run: Run) -> list[Loader]:

@@ -7,8 +7,9 @@ import json
 import re
 from typing import Any
 
-from dlmagic.record.redaction import COLOUR
+from dlmagic.record.model import Loader
 from dlmagic.record.secrets import MASK, is_secret_name, mask
+from dlmagic.record.secrets.redaction import COLOUR
 
 # Controls other than tab and newline, marks that reorder or break lines, and surrogates, which UTF-8 cannot hold.
 UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -56,3 +57,10 @@ def _without_secrets(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_without_secrets(item) for item in value]
     return clean(value) if isinstance(value, str) else value
+
+
+READ_FIRST = "It holds your code and some values, and masking can miss a secret: read it before sharing it."
+
+
+def loader_name(loader: Loader) -> str:
+    return one_line(loader.name, 60) or f"loader {loader.id}"

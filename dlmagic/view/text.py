@@ -5,9 +5,10 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterable
 
+from dlmagic import wording
 from dlmagic.record.faults import Frame
 from dlmagic.record.model import Finding, Loader, Run, Worker
-from dlmagic.view import terminal, words
+from dlmagic.view import safe, terminal
 from dlmagic.view.nodes import Table
 from dlmagic.view.safe import clean, clip, one_line
 from dlmagic.view.sections import findings, focus, notes, progress, traces, verdict, workers
@@ -49,13 +50,13 @@ def progress_line(run: Run) -> str:
         loader = max(reversed(run.loaders), key=lambda loader: (loader.waiting, loader.pace.last))
         left, speed, waited = progress.time_left(run, loader), progress.speed(loader), progress.waited(loader)
         parts += [
-            f"{words.loader_name(loader)} epoch {loader.epochs}",
+            f"{safe.loader_name(loader)} epoch {loader.epochs}",
             f"batch {progress.batches(loader)}",
             left.text if left.tone == "warn" else f"{left.text} left" if left.text and not left.tone else "",
             speed and f"{speed} samples/s",
             waited and f"waited {waited}",
         ]
-    return one_line(f"dlmagic {words.duration(run.seconds)}: {', '.join(filter(None, parts)) or run.status}", 400)
+    return one_line(f"dlmagic {wording.duration(run.seconds)}: {', '.join(filter(None, parts)) or run.status}", 400)
 
 
 def alerts(run: Run) -> dict[str, str]:
@@ -82,8 +83,8 @@ def _headline(run: Run) -> str:
     word, _, sentence = verdict.verdict(run)
     if run.problems:  # the first title follows at once
         codes = ", ".join(dict.fromkeys(one_line(finding.code) for finding in run.problems))
-        sentence = f"{words.counted(len(run.problems), 'finding')}: {codes}."
-    return f"dlmagic: {word.lower()}, {words.duration(run.seconds)}. {sentence}"
+        sentence = f"{wording.counted(len(run.problems), 'finding')}: {codes}."
+    return f"dlmagic: {word.lower()}, {wording.duration(run.seconds)}. {sentence}"
 
 
 def _prose(text: str, lead: str = "") -> str:
@@ -125,7 +126,7 @@ def _frames(frames: list[Frame]) -> str:
     lines, folded = [f"  [{left_out:,} outer frames]"] * bool(left_out), 0
     for position, frame in enumerate(frames, 1):
         if frame.user or position == len(frames):
-            lines += [f"  [{words.counted(folded, 'library frame')}]"] * bool(folded)
+            lines += [f"  [{wording.counted(folded, 'library frame')}]"] * bool(folded)
             lines.append(_frame(frame, with_locals=frame is failing))
         folded = 0 if frame.user else folded + 1
     return _lines(lines)
@@ -146,7 +147,7 @@ def _incident(incident: Incident, raising: bool) -> str:
                 _indent(f"{link}: {clip(cause.summary, traces.MAX_MESSAGE)}", 2),
                 _indent(_frames(cause.frames), 2),
             ]
-    return _lines([*lines, *(f"  {words.capital(line)}" for line in incident.variations(messages=not repeated))])
+    return _lines([*lines, *(f"  {wording.capital(line)}" for line in incident.variations(messages=not repeated))])
 
 
 def _last_words(run: Run) -> list[str]:
@@ -154,10 +155,10 @@ def _last_words(run: Run) -> list[str]:
     blocks = []
     for loader in run.loaders:
         troubled = [worker for worker in loader.workers if focus.in_trouble(worker) and worker.stderr.strip()]
-        for group in words.alike(troubled, lambda worker: worker.stderr):
+        for group in wording.alike(troubled, lambda worker: worker.stderr):
             lines = "\n".join(map(terminal.plain, terminal.emulate(group[0].stderr)[-_STDERR_LINES:]))
-            who = words.workers_label(worker.id for worker in group)
-            blocks.append(f"End of stderr of {who} of {words.loader_name(loader)}:\n{_indent(lines, 2)}")
+            who = wording.workers(worker.id for worker in group)
+            blocks.append(f"End of stderr of {who} of {safe.loader_name(loader)}:\n{_indent(lines, 2)}")
     return blocks[:_MAX_INCIDENTS]
 
 
@@ -166,7 +167,7 @@ def _workers(run: Run, loader: Loader, shown: list[Worker], rest: list[Worker]) 
         return ""
     table = plain_table(workers.table(run, loader, shown))
     return _lines(
-        [f"Workers of {words.loader_name(loader)}", table, f"The others: {workers.tally(rest)}" if rest else ""]
+        [f"Workers of {safe.loader_name(loader)}", table, f"The others: {workers.tally(rest)}" if rest else ""]
     )
 
 

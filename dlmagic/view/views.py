@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from dlmagic import wording
 from dlmagic.record.model import Loader, Run
-from dlmagic.view import words
+from dlmagic.view import safe
 from dlmagic.view.nodes import Fold, Stack, aside
 from dlmagic.view.sections import data, descriptors, focus, identity, output, timeline, traces, workers
 
@@ -35,10 +36,10 @@ def _each_loader(section: Callable[[Run, Loader], Stack]) -> Callable[[Scope], S
             # A live panel always names the loader, so that nothing moves when a second one appears.
             named = len(run.loaders) > 1 or run.status == "running"
             is_open = run.status == "running" or loader.id in opened
-            stack.items[str(loader.id)] = Fold(words.loader_name(loader), body, is_open) if named else body
+            stack.items[str(loader.id)] = Fold(safe.loader_name(loader), body, is_open) if named else body
         if stack and (left_out := len(run.loaders) - len(scope.loaders)):
             where = "the final report" if run.status == "running" else "%dlpanel"
-            stack.items["left out"] = aside(f"For {words.counted(left_out, 'more loader')}, see {where}.")
+            stack.items["left out"] = aside(f"For {wording.counted(left_out, 'more loader')}, see {where}.")
         return stack
 
     return build

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from unittest import mock
 
-from dlmagic import ranks
-from dlmagic.launch.frontend import Frontend
+from dlmagic import rank_files
+from dlmagic.supervisor.frontend import Frontend
 from dlmagic.watching import Watch
 
 
@@ -16,7 +16,7 @@ def simulate(folder, size, rank_main):
             rank_main(rank)
         run.environment.update(rank=rank, world_size=size)
         run.save(Path(folder, f"{rank}.json"))
-    merged = ranks.load(folder)
+    merged = rank_files.load(folder)
     bugs = [finding.detail for finding in merged.findings if finding.code == "internal-error"]
     assert not bugs, bugs[0]
     return merged

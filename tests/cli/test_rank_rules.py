@@ -18,7 +18,7 @@ from torch.utils.data import (
     WeightedRandomSampler,
 )
 
-from dlmagic import ranks
+from dlmagic import rank_files
 from dlmagic.record.model import load
 from tests.cli.simulation import simulate
 
@@ -187,5 +187,5 @@ def test_the_straggler(waits, named):
         run = load(f"ranks/{rank}.json")
         run.loaders[0].pace.wait_seconds, run.loaders[0].pace.work_seconds = seconds, max(waits) - seconds
         run.save(f"ranks/{rank}.json")
-    found = [finding.evidence["ranks"] for finding in ranks.load("ranks").problems if finding.code == "straggler"]
+    found = [finding.evidence["ranks"] for finding in rank_files.load("ranks").problems if finding.code == "straggler"]
     assert found == ([named] if named else [])

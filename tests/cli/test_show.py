@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from dlmagic import ranks
+from dlmagic import rank_files
 from dlmagic.record import storage
 from dlmagic.record.faults import Error, Failure, Frame
 from dlmagic.record.model import Epoch, Finding, Loader, Run, Worker
@@ -106,7 +106,7 @@ def test_brackets_in_what_workers_printed_count_for_nothing():
     run = Run(status="ok", loaders=[Loader(workers=[Worker(stdout='"{\\{' * 8_000)] * 80)])
     run.save("run.json")
     assert Path("run.json").read_text().count("{") > storage.MAX_COUNTS["objects"]
-    assert ranks.load("run.json") == run
+    assert rank_files.load("run.json") == run
 
 
 def test_missing_ranks_are_named(show):
@@ -133,7 +133,7 @@ def test_the_rank_that_failed_first_is_shown_and_shared_findings_are_said_once()
         run = failing() if rank == 33 else Run(status="interrupted")
         run.findings.append(Finding("frozen-shuffle", "warning", "The same order."))
         save_rank(rank, size=40, run=run)
-    merged, cause = ranks.load("ranks"), failing()
+    merged, cause = rank_files.load("ranks"), failing()
     assert (merged.status, merged.error) == ("failed", cause.error)
     assert merged.problems[0].title == f"Rank 33: {cause.findings[0].title}"
     assert [f.title for f in merged.problems if f.code == "frozen-shuffle"] == ["Ranks 0-39: The same order."]

@@ -14,8 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.data import ConcatDataset, Subset
 
-from dlmagic.probe import arrays, descriptors, generators, origins, pickling
-from dlmagic.probe.walk import Walk
+from dlmagic.introspect import arrays, descriptors, origins, pickling
+from dlmagic.introspect.walk import Walk
+from dlmagic.probe.checks.draws import Reading
 
 HIDDEN = None
 
@@ -91,10 +92,10 @@ MAKERS = [
 @pytest.mark.parametrize("draws", [1, 1000, 50_000])
 def test_drawing_stays_on_a_stream_and_seeding_leaves_it(make, draw, draws):
     generator, other = make(1), make(2)
-    start = generators.Reading.of(generator)
+    start = Reading.of(generator)
     draw(generator, draws), draw(other, draws)
-    assert start.leads_to(generators.Reading.of(generator))
-    assert not start.leads_to(generators.Reading.of(other))
+    assert start.leads_to(Reading.of(generator))
+    assert not start.leads_to(Reading.of(other))
 
 
 def test_the_unpicklable_part_is_named():

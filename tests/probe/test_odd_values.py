@@ -11,7 +11,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.data import DataLoader, Dataset
 
 import dlmagic
-from dlmagic.probe import arrays
+from dlmagic.introspect import arrays
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 

@@ -12,7 +12,9 @@ import pytest
 from torch.utils.data import DataLoader
 
 import dlmagic
-from dlmagic.probe import content, pulse, system
+from dlmagic.probe import pulse
+from dlmagic.probe.checks import content
+from dlmagic.system import proc
 
 
 @pytest.fixture
@@ -84,7 +86,7 @@ class Deadline:
 )
 def test_an_error_from_a_signal_handler_reaches_the_user(monkeypatch, handler):
     def signalled(*arguments):
-        with system.may_fail:
+        with proc.may_fail:
             signal.raise_signal(signal.SIGUSR1)
 
     monkeypatch.setattr(content.ContentChecks, "scan", signalled)

@@ -3,10 +3,10 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dlmagic.launch.relay import Relay
 from dlmagic.record import bounded
 from dlmagic.record.samples import Field, Origin, Variant, merge_fields
 from dlmagic.record.timing import Gauge
+from dlmagic.supervisor.relay import Relay
 
 
 @given(st.lists(st.text("abc", max_size=30)), st.integers(1, 20), st.integers(1, 25))

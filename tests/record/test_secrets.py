@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dlmagic.probe.objects import brief
+from dlmagic.introspect.objects import brief
 from dlmagic.record.faults import Error, Frame
 from dlmagic.record.model import Finding, Loader, Run, Worker
 from dlmagic.record.secrets import is_secret_name, mask

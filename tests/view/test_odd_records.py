@@ -27,6 +27,10 @@ def odd(hint, draw, depth=0):
     """A well-typed value with no sense in it."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     size = draw.randrange(4) if depth < 8 else 0
+    if origin is typing.Literal:  # a record from elsewhere may have any other value
+        return draw.choice([*arguments, *STRINGS[:5]])
+    if typing.is_typeddict(hint):
+        return odd(dict[str, typing.Any], draw, depth)
     if hint is typing.Any:
         return odd(draw.choice([str, int, float, bool, type(None), list[hint], dict[str, hint]]), draw, depth + 2)
     if origin in (types.UnionType, typing.Union):

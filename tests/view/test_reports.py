@@ -214,7 +214,7 @@ def test_descriptors_are_listed_counted_and_plotted():
         worker.fds.append(Descriptor(60, "file", "/logs/own.txt", 10 * worker.id, owner="dataset.log"))
     shown = page(run).text
     assert "57 file /data/boxes/features.npz dataset.store cell, workers 0-3 yes" in shown
-    assert "60 file /logs/own.txt dataset.log workers 0-1 no 0 to 10" in shown
+    assert "60 file /logs/own.txt dataset.log workers 0 and 1 no 0 to 10" in shown
     assert "Files torch Jupyter dlmagic Standard Total Limit cell 1 30 38 0 3 72 1,024 workers 0-3 1 14" in shown
     assert "Peak 232 of a limit of 1,024" in shown
 

@@ -6,9 +6,9 @@ import base64
 
 from markupsafe import Markup
 
+from dlmagic import wording
 from dlmagic.record.model import Loader, Run
 from dlmagic.record.samples import Field, Variant
-from dlmagic.view import words
 from dlmagic.view.nodes import Cell, Column, Fold, Piece, Stack, Table, aside
 from dlmagic.view.safe import one_line
 from dlmagic.view.sections.notes import coverage
@@ -43,7 +43,7 @@ def _remarks(loader: Loader, field: Field, variant: Variant) -> str:
     for odd in loader.content.non_finite:
         if odd.path == field.path:
             found = (("NaN", odd.nan), ("infinity", odd.infinite))
-            remarks += [f"{name} in {words.counted(number, 'sample')}" for name, number in found if number]
+            remarks += [f"{name} in {wording.counted(number, 'sample')}" for name, number in found if number]
     return "; ".join(remarks)
 
 

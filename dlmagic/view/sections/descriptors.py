@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from dlmagic import wording
 from dlmagic.record.model import Loader, Process, Run, Worker
 from dlmagic.record.state import Descriptor
-from dlmagic.view import charts, words
+from dlmagic.view import charts
 from dlmagic.view.nodes import Cell, Column, Piece, Stack, Table, aside
 from dlmagic.view.safe import one_line
 
@@ -29,7 +30,7 @@ _COLUMNS = [
 def _who(processes: Iterable[Process]) -> str:
     processes = list(processes)
     ids = [process.id for process in processes if isinstance(process, Worker)]
-    return ", ".join(["cell"] * (len(ids) < len(processes)) + [words.workers_label(ids)] * bool(ids))
+    return ", ".join(["cell"] * (len(ids) < len(processes)) + [wording.workers(ids)] * bool(ids))
 
 
 def _sharing(holders: list[tuple[Process, Descriptor]], processes: list[Process]) -> Cell:
@@ -39,7 +40,7 @@ def _sharing(holders: list[tuple[Process, Descriptor]], processes: list[Process]
     others = pids - {process.pid for process, _ in holders}
     known = _who(process for process in processes if process.pid in others)
     strangers = others - {process.pid for process in processes}
-    also = ", ".join(filter(None, [known, words.counted(len(strangers), "other") if strangers else ""]))
+    also = ", ".join(filter(None, [known, wording.counted(len(strangers), "other") if strangers else ""]))
     return Cell(f"yes, also with {also}" if also else "yes")
 
 
@@ -51,7 +52,7 @@ def _target(fd: Descriptor, live: bool) -> str:
 
 def _listing(processes: list[Process], live: bool) -> tuple[Table, int]:
     held = [(process, fd) for process in processes for fd in process.fds]
-    groups = words.alike(held, lambda pair: (pair[1].fd, pair[1].kind, pair[1].target, bool(pair[1].shared_with)))
+    groups = wording.alike(held, lambda pair: (pair[1].fd, pair[1].kind, pair[1].target, bool(pair[1].shared_with)))
     groups.sort(key=lambda group: not any(fd.owner for _, fd in group))
     rows = []
     for group in groups[:_MAX_ROWS]:
@@ -67,7 +68,7 @@ def _listing(processes: list[Process], live: bool) -> tuple[Table, int]:
                 Cell(one_line(first.owner or "")),
                 Cell(_who(process for process, _ in group)),
                 _sharing(group, processes),
-                Cell(" to ".join(map(words.count, positions[:1] + positions[1:][-1:]))),
+                Cell(" to ".join(map(wording.count, positions[:1] + positions[1:][-1:]))),
             ]
         )
     return Table(_COLUMNS, rows, steady=6), len(groups) - len(rows)
@@ -78,10 +79,10 @@ def _counts(processes: list[Process]) -> Table | None:
     seen = {kind for process in counted for kind, number in process.fd_counts.items() if number}
     kinds = [kind for kind in _KINDS if kind in seen] + sorted(seen - set(_KINDS))
     rows = []
-    for group in words.alike(counted, lambda process: (process.fd_limit, *sorted(process.fd_counts.items()))):
+    for group in wording.alike(counted, lambda process: (process.fd_limit, *sorted(process.fd_counts.items()))):
         counts = group[0].fd_counts
         numbers = [*(counts.get(kind, 0) for kind in kinds), sum(counts.values()), group[0].fd_limit]
-        rows.append([Cell(_who(group)), *(Cell(words.count(number)) for number in numbers)])
+        rows.append([Cell(_who(group)), *(Cell(wording.count(number)) for number in numbers)])
     titles = [*(_KINDS.get(kind, kind) for kind in kinds), "Total", "Limit"]
     return Table([Column("Count in"), *(Column(title, "number") for title in titles)], rows) if rows else None
 
@@ -100,8 +101,8 @@ def _plot(processes: list[Process]) -> Piece | None:
         "charts.plot",
         picture=charts.plot(lines[0], lines[1:], window, top, in_sight, f"Descriptors over time. {summary}."),
         top=f"{top:,.0f}",
-        start=words.duration(window.start),
-        end=words.duration(window.end),
+        start=wording.duration(window.start),
+        end=wording.duration(window.end),
         legend=f"{summary}. Thick line: the cell. Thin: workers." + (" Dashed: the limit." if in_sight else ""),
     )
 

@@ -7,7 +7,7 @@ import textwrap
 from typing import NamedTuple
 
 from dlmagic.record.model import Finding, Run
-from dlmagic.view import words
+from dlmagic.view import safe
 from dlmagic.view.nodes import Cell, Column, Fold, Piece, Stack, Table, paragraph
 from dlmagic.view.safe import clean, named_value, one_line
 from dlmagic.view.sections.verdict import severity_tone
@@ -59,7 +59,7 @@ def evidence(finding: Finding) -> list[tuple[str, str]]:
 def loader_of(run: Run, finding: Finding) -> str:
     """Its loader's name, where there is more than one that it could be about."""
     loaders = run.loaders if len(run.loaders) > 1 else []
-    return next((words.loader_name(loader) for loader in loaders if loader.id == finding.loader), "")
+    return next((safe.loader_name(loader) for loader in loaders if loader.id == finding.loader), "")
 
 
 def node(run: Run) -> Stack:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from dlmagic import wording
 from dlmagic.record.model import Identity, Loader, Process, Run, Worker
-from dlmagic.view import words
 from dlmagic.view.nodes import Cell, Column, Stack, Table, paragraph
 from dlmagic.view.safe import one_line
 
@@ -61,8 +61,8 @@ def node(run: Run, loader: Loader) -> Stack:
         return worker.dataset.type, worker.dataset.address, worker.dataset.relation, _handles(worker, peers)
 
     rows = [_row("cell", run.process.pid, loader.dataset, "the original", _handles(run.process, peers))]
-    for group in words.alike(loader.workers, sameness):
-        first, who = group[0], words.workers_label(worker.id for worker in group)
+    for group in wording.alike(loader.workers, sameness):
+        first, who = group[0], wording.workers(worker.id for worker in group)
         origin = _RELATIONS.get(first.dataset.relation or "", first.dataset.relation or "not reported")
         rows.append(_row(who, first.pid if len(group) == 1 else None, first.dataset, origin, _handles(first, peers)))
     return Stack({"meaning": paragraph(meaning(loader)), "table": Table(_COLUMNS, rows)})

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 
+from dlmagic import wording
 from dlmagic.record.faults import Error, Failure, Frame, Stall
 from dlmagic.record.model import Process, Run, Worker
 from dlmagic.record.samples import Origin
-from dlmagic.view import words
+from dlmagic.view import safe
 from dlmagic.view.safe import one_line
 from dlmagic.view.sections.workers import ending
 
@@ -50,15 +51,15 @@ class Incident:
 
     @property
     def who(self) -> str:
-        who = words.workers_label(self.workers) if self.workers else f"the {self.subject}"
+        who = wording.workers(self.workers) if self.workers else f"the {self.subject}"
         return f"{who} of {self.loader}" if self.loader and self.workers else who
 
     @property
     def heading(self) -> str:
-        lasted = f"for {words.duration(self.seconds)}" if self.seconds >= STALL_SECONDS else ""
+        lasted = f"for {wording.duration(self.seconds)}" if self.seconds >= STALL_SECONDS else ""
         sample = "" if self.others and any(other.sample != self.sample for other in self.others) else self.sample
         return " ".join(
-            filter(None, [f"{words.capital(self.who)}:", self.what, lasted, _PHASES.get(self.phase), sample])
+            filter(None, [f"{wording.capital(self.who)}:", self.what, lasted, _PHASES.get(self.phase), sample])
         )
 
     def variations(self, messages: bool) -> list[str]:
@@ -71,10 +72,10 @@ class Incident:
             )
             return ": ".join(filter(None, [incident.sample, one_line(message) if differs else ""]))
 
-        groups = words.alike([replace(self, workers=self.workers[:1]), *self.others], particulars)
+        groups = wording.alike([replace(self, workers=self.workers[:1]), *self.others], particulars)
         if len(groups) == 1:
             return []
-        lines = [f"{words.workers_label(i.workers[0] for i in group)}, {particulars(group[0])}" for group in groups]
+        lines = [f"{wording.workers(i.workers[0] for i in group)}, {particulars(group[0])}" for group in groups]
         more = len(lines) - _VARIATIONS_LISTED
         return lines[:_VARIATIONS_LISTED] + [f"and {more} more"] * (more > 0)
 
@@ -83,13 +84,13 @@ def incidents(run: Run) -> list[Incident]:
     """Those of workers first: the cell's own is usually their consequence."""
     found: list[Incident] = []
     for loader in run.loaders:
-        name = words.loader_name(loader) if len(run.loaders) > 1 else ""
+        name = safe.loader_name(loader) if len(run.loaders) > 1 else ""
         each = [
             replace(incident, workers=[worker.id], loader=name)
             for worker in loader.workers
             for incident in _of_worker(run, worker)
         ]
-        found += map(_merged, words.alike(each, _sameness))
+        found += map(_merged, wording.alike(each, _sameness))
         if loader.failure and not (loader.fatal and _is_covered(found)):
             found.append(_failure(run, loader.failure))
     if run.error and not _is_covered(found):

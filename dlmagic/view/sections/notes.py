@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from dlmagic import wording
 from dlmagic.record.model import Finding, Loader, Run
-from dlmagic.view import words
 from dlmagic.view.nodes import Fold, Piece, Stack, aside
 from dlmagic.view.safe import one_line
 from dlmagic.view.sections.findings import passages
@@ -40,12 +40,12 @@ def coverage(loaders: list[Loader]) -> str:
     # Workers report their checks and their counts at different moments.
     compared = sum(min(loader.content.compared, loader.samples) for loader in loaders)
     scanned = sum(min(loader.content.scanned, loader.samples) for loader in loaders)
-    return f"Of {words.counted(samples, 'sample')}, {compared:,} checked for type and shape, {scanned:,} for NaN."
+    return f"Of {wording.counted(samples, 'sample')}, {compared:,} checked for type and shape, {scanned:,} for NaN."
 
 
 def limits(run: Run) -> list[str]:
     unchecked = "; ".join(one_line(check, 400).rstrip(".") for check in run.unchecked)
-    omitted = words.counted(run.loaders_omitted, "more loader")
+    omitted = wording.counted(run.loaders_omitted, "more loader")
     return [
         f"Not checked here: {unchecked}." if unchecked else "",
         f"{omitted} ran between the first and the last ones, unrecorded." if run.loaders_omitted else "",

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 
+from dlmagic import wording
 from dlmagic.record.model import Loader, Run
-from dlmagic.view import terminal, words
+from dlmagic.view import terminal
 from dlmagic.view.nodes import Fold, Piece, Stack
 from dlmagic.view.terminal import Line, Span
 
@@ -40,12 +41,12 @@ def node(run: Run, loader: Loader) -> Stack:
     ]
     live = run.status == "running"
     # While streams still grow, equal ones would part and join again under the reader's eyes.
-    groups = [[entry] for entry in written] if live else words.alike(written, lambda entry: entry[1:])
+    groups = [[entry] for entry in written] if live else wording.alike(written, lambda entry: entry[1:])
     limit = max(_FEWEST_LINES, _LINES_IN_ALL // max(1, len(groups)))
     stack = Stack()
     for group in groups:
         first, name, stream = group[0]
-        title = f"{words.capital(words.workers_label(entry[0] for entry in group))}, {name}"
+        title = f"{wording.capital(wording.workers(entry[0] for entry in group))}, {name}"
         screen = _screen(excerpt(stream, min(limit, _LIVE_LINES) if live else limit))
         stack.items[f"{first} {name}"] = Fold(title, screen, open=len(groups) <= _OPEN_STREAMS)
     return stack

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from dlmagic import wording
 from dlmagic.record.model import Loader, Run
-from dlmagic.view import charts, words
+from dlmagic.view import charts, safe
 from dlmagic.view.nodes import Cell, Column, Fold, Stack, Table
 from dlmagic.view.sections import focus
 
@@ -27,32 +28,32 @@ def batches(loader: Loader) -> str:
 def speed(loader: Loader) -> str:
     pace = loader.pace
     seconds = pace.startup_seconds + pace.wait_seconds + pace.work_seconds + loader.waiting
-    return words.rate(loader.samples / seconds) if seconds > 0 else ""
+    return wording.rate(loader.samples / seconds) if seconds > 0 else ""
 
 
 def waited(loader: Loader) -> str:
     waiting = loader.pace.wait_seconds + (loader.waiting if loader.epoch_batches else 0)
-    return words.percent(waiting, waiting + loader.pace.work_seconds)
+    return wording.percent(waiting, waiting + loader.pace.work_seconds)
 
 
 def time_left(run: Run, loader: Loader) -> Cell:
     if run.status != "running":
         return Cell()
     if loader.waiting >= _NOTICEABLE_WAIT:
-        return Cell(f"waiting {words.duration(loader.waiting)}", "warn")
+        return Cell(f"waiting {wording.duration(loader.waiting)}", "warn")
     if loader.passes and loader.passes[-1].end != "open":
         return Cell("failed" if loader.passes[-1].end == "failed" else "done", "quiet")
     if not loader.epoch_length or loader.batches <= 1:
         return Cell("unknown", "quiet")
     each = (loader.pace.wait_seconds + loader.pace.work_seconds) / (loader.batches - 1)
-    return Cell(words.duration(each * max(0, loader.epoch_length - loader.epoch_batches)))
+    return Cell(wording.duration(each * max(0, loader.epoch_length - loader.epoch_batches)))
 
 
 def table(run: Run, loaders: list[Loader]) -> Table:
     rows = [
         [
-            Cell(words.loader_name(loader)),
-            Cell(words.count(loader.epochs)),
+            Cell(safe.loader_name(loader)),
+            Cell(wording.count(loader.epochs)),
             Cell(
                 batches(loader),
                 picture=charts.bar(loader.epoch_batches, total) if (total := loader.epoch_length) else None,

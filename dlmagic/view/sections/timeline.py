@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 
+from dlmagic import wording
 from dlmagic.record.model import Loader, Run
 from dlmagic.record.timing import Lane
-from dlmagic.view import charts, words
+from dlmagic.view import charts
 from dlmagic.view.charts import Stretch
 from dlmagic.view.nodes import Cell, Column, Stack, Table, aside
 from dlmagic.view.safe import one_line
@@ -52,12 +53,12 @@ def node(run: Run, loader: Loader) -> Stack:
     window = Stretch(min(s.start for s in everything), max(s.end for s in everything))
     rows = []
     for label, verb, (starting, active, stalled) in lanes:
-        busy = words.percent(sum((s.end - s.start) * s.filled for s in active + stalled), window.end - window.start)
+        busy = wording.percent(sum((s.end - s.start) * s.filled for s in active + stalled), window.end - window.start)
         colour = charts.AMBER if verb == "waiting" else charts.BLUE
         picture = charts.lane(window, colour, starting, active, stalled, f"{verb} {busy} of the time")
-        startup = words.duration(sum(s.end - s.start for s in starting)) if starting else ""
+        startup = wording.duration(sum(s.end - s.start for s in starting)) if starting else ""
         rows.append([label, Cell(picture=picture), Cell(startup), Cell(busy and f"{verb} {busy}")])
-    axis = "\t".join(words.duration((window.end - window.start) * n / 2) for n in range(3))
-    origin = f" The axis starts {words.duration(window.start)} into the run." if window.start >= 1 else ""
+    axis = "\t".join(wording.duration((window.end - window.start) * n / 2) for n in range(3))
+    origin = f" The axis starts {wording.duration(window.start)} into the run." if window.start >= 1 else ""
     columns = [Column(""), Column(axis, "chart"), Column("Start-up", "number"), Column("Share of time", "number")]
     return Stack({"lanes": Table(columns, rows), "legend": aside(_LEGEND + origin)}, "dlm-timeline")

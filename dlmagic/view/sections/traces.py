@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 
+from dlmagic import wording
 from dlmagic.record.faults import Error, Frame, innermost_user_frame
 from dlmagic.record.model import Run
-from dlmagic.view import words
 from dlmagic.view.nodes import Fold, Piece, Stack, aside, paragraph
 from dlmagic.view.safe import clip, named_value, one_line
 from dlmagic.view.sections.incidents import Incident, headline_stalls, incidents
@@ -78,7 +78,7 @@ def _incident(incident: Incident, raising: bool) -> Stack:
         stack.items["text"] = Piece("traces.listing", text=clip(incident.text, 4 * MAX_MESSAGE))
     else:
         stack.items["trace"] = _error(incident.error) if incident.error else _frames(incident.frames)
-    stack.items["variations"] = aside("\n".join(map(words.capital, incident.variations(messages=not repeated))))
+    stack.items["variations"] = aside("\n".join(map(wording.capital, incident.variations(messages=not repeated))))
     return stack
 
 
@@ -87,7 +87,7 @@ def _listed(found: list[Incident], raising: bool) -> Stack:
     for position, incident in enumerate(found):
         key, body = f"{incident.kind} {incident.loader} {incident.workers[:1]}", _incident(incident, raising)
         stack.items[f"{key} {position}" if key in stack.items else key] = (
-            body if position < _OPEN_INCIDENTS else Fold(f"{words.capital(incident.who)}: {incident.what}", body)
+            body if position < _OPEN_INCIDENTS else Fold(f"{wording.capital(incident.who)}: {incident.what}", body)
         )
     return stack
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from dlmagic import wording
 from dlmagic.record.model import Run
-from dlmagic.view import words
+from dlmagic.view import safe
 from dlmagic.view.nodes import Piece, Stack, aside
 from dlmagic.view.safe import one_line
 from dlmagic.view.sections.incidents import headline_stalls, incidents
@@ -38,7 +39,7 @@ def verdict(run: Run) -> Verdict:
     if run.status == "running":
         return Verdict("Running", "busy", "No problem so far." if run.loaders else "No DataLoader iterated yet.")
     if run.status == "ok" and run.loaders:
-        loaders = words.counted(len(run.loaders) + run.loaders_omitted, "loader")
+        loaders = wording.counted(len(run.loaders) + run.loaders_omitted, "loader")
         return Verdict("Healthy", "good", f"No problem found in {loaders}.")
     if run.status == "ok":
         return Verdict("Finished", "quiet", "No DataLoader was iterated, so there was nothing to check.")
@@ -58,12 +59,12 @@ def _without_cause(run: Run) -> str:
         return f"The {run.subject}'s process died{f' of {one_line(run.process.signal)}' if run.process.signal else ''}."
     if run.status == "failed" and run.error:
         fatal = next((loader for loader in run.loaders if loader.fatal), None)
-        place = f"while reading {words.loader_name(fatal)}" if fatal else "outside any loader"
+        place = f"while reading {safe.loader_name(fatal)}" if fatal else "outside any loader"
         return f"The {run.subject} raised {one_line(run.error.type)} {place}."
     return "No problem found in a loader up to then."
 
 
 def node(run: Run) -> Stack:
     # Tenths of a second would only twitch in a live panel.
-    clock = f"{run.seconds:.0f} s" if run.status == "running" and run.seconds < 10 else words.duration(run.seconds)
+    clock = f"{run.seconds:.0f} s" if run.status == "running" and run.seconds < 10 else wording.duration(run.seconds)
     return Stack({"verdict": Piece("findings.verdict", verdict=verdict(run)), "clock": aside(clock)}, "dlm-head")

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from dlmagic import wording
 from dlmagic.record.model import Loader, Process, Run, Worker
-from dlmagic.view import charts, words
+from dlmagic.view import charts
 from dlmagic.view.nodes import Cell, Column, Fold, Stack, Table, aside, paragraph
 from dlmagic.view.safe import named_value, one_line
 from dlmagic.view.sections import focus
@@ -43,13 +44,13 @@ def open_descriptors(process: Process) -> int | None:
 def _descriptors(worker: Worker) -> Cell:
     held = open_descriptors(worker)
     if held is None or not worker.fd_limit or worker.fd_limit < 0:
-        return Cell(words.count(held))
+        return Cell(wording.count(held))
     limit = f"{worker.fd_limit / 1e6:,.0f}M" if worker.fd_limit >= 1e6 else f"{worker.fd_limit:,}"
     return Cell(f"{held:,} / {limit}", "warn" if held > worker.fd_limit / 2 else "")
 
 
 def _status(worker: Worker) -> Cell:
-    lasted = f" {words.duration(worker.stall.seconds)}" if worker.status == "stalled" and worker.stall else ""
+    lasted = f" {wording.duration(worker.stall.seconds)}" if worker.status == "stalled" and worker.stall else ""
     return Cell(one_line(worker.status, 20) + lasted, _TONES.get(worker.status, "quiet"))
 
 
@@ -59,7 +60,7 @@ def _rate(run: Run, worker: Worker, top: float) -> Cell:
     if not rates:
         return Cell()
     value = rates[-1] if run.status == "running" else sum(rates) / len(rates)
-    return Cell(words.rate(value), picture=charts.sparkline(rates, top))
+    return Cell(wording.rate(value), picture=charts.sparkline(rates, top))
 
 
 def table(run: Run, loader: Loader, workers: list[Worker]) -> Table:
@@ -69,11 +70,11 @@ def table(run: Run, loader: Loader, workers: list[Worker]) -> Table:
             Cell(str(worker.id)),
             Cell("" if worker.pid is None else str(worker.pid)),
             _status(worker),
-            Cell(words.count(worker.samples)),
+            Cell(wording.count(worker.samples)),
             Cell("" if worker.last_index is None else one_line(str(worker.last_index), 24)),
             _rate(run, worker, top),
-            Cell(words.percent(worker.cpu_percent, 100)),
-            Cell(words.size(worker.private_memory)),
+            Cell(wording.percent(worker.cpu_percent, 100)),
+            Cell(wording.size(worker.private_memory)),
             _descriptors(worker),
             Cell(ending(worker), "bad" if worker.exit_code and focus.in_trouble(worker) else "quiet"),
         ]
@@ -87,8 +88,8 @@ def table(run: Run, loader: Loader, workers: list[Worker]) -> Table:
 def tally(workers: list[Worker]) -> str:
     """Such as "62 fetching, 2 stalled (workers 5, 17)"."""
     parts = []
-    for group in words.alike(workers, lambda worker: worker.status):
-        named = f" ({words.workers_label(worker.id for worker in group)})" if focus.in_trouble(group[0]) else ""
+    for group in wording.alike(workers, lambda worker: worker.status):
+        named = f" ({wording.workers(worker.id for worker in group)})" if focus.in_trouble(group[0]) else ""
         parts.append(f"{len(group)} {one_line(group[0].status, 20)}{named}")
     return ", ".join(parts)
 

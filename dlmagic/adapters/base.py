@@ -1,0 +1,78 @@
+"""The questions that dlmagic asks an adapter. Each default means "I do not know"."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from dlmagic.record.faults import Error
+
+
+class Inner(NamedTuple):
+    """Where a wrapper gets a sample from."""
+
+    dataset: Any
+    path: str  # from the wrapper to that dataset, such as ".datasets[2]"
+    position: int  # the sample's index there,
+    indices: Any = None  # or its position in this list, array or tensor of indices
+
+
+class Usage(NamedTuple):
+    """What can be told of how a cell will use a handle."""
+
+    words: set[str]  # the names in the cell and in the user's code that it reaches
+    texts: Sequence[str]  # the cell's source, and the strings that it reaches
+    held_by_library: bool  # one of the objects that hold it belongs to a library
+
+
+class Adapter:
+    """Subclass it, list the library's classes, and override what you can answer.
+
+    Most methods run inside the user's process while it is watched. They must run none of the user's code, so read
+    attributes with `vars(value)`, and must import nothing: take the library from `sys.modules`.
+    """
+
+    classes: tuple[str, ...] = ()  # such as "PIL.Image.Image"; methods get instances of these and of subclasses
+    is_table = False  # its instances are data, to be compared as a whole and not field by field
+
+    def inner(self, dataset: Any, index: int) -> Inner | None:
+        """For a dataset that wraps others, so that a finding can name the real dataset, index and file.
+
+        It is not asked about a subclass that overrides `__getitem__`.
+        """
+        return None
+
+    def length(self, value: Any) -> int | None:
+        """What `len(value)` would return, where that costs nothing. It is not asked about the user's subclasses."""
+        return None
+
+    def arrays_in(self, value: Any) -> list[Any]:
+        """The numpy arrays or bytes that hold a value's content, so that samples can be compared by it."""
+        return []
+
+    def reopen(self, handle: Any, path: str) -> str:
+        """For a fix: code that opens the same file again. `path` is already quoted."""
+        return ""
+
+    def is_read_only(self, handle: Any, usage: Usage) -> bool:
+        """True lets a cell that reaches this open handle run in a subprocess."""
+        return False
+
+    def connection_of(self, handle: Any) -> Any:
+        """The object that a cursor or the like works through."""
+        return handle
+
+    def has_uncommitted_changes(self, connection: Any) -> bool:
+        """Whether it holds changes that would be lost with its process."""
+        return False
+
+    def after_fork(self) -> None:
+        """Called in the fork of the kernel that runs a cell, to drop what it must not share with the kernel."""
+
+    def conversion(self, type_name: str) -> str:
+        """For a fix: an expression in `{value}` that makes a value of this type fit for `default_collate`."""
+        return ""
+
+    def label_lookup_fix(self, error: Error) -> tuple[str, str] | None:
+        """Advice and code, if this library raised the KeyError of a lookup by position in data that has labels."""
+        return None

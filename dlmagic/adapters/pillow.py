@@ -1,0 +1,25 @@
+"""Pillow's images."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from typing import Any
+
+from dlmagic.adapters.base import Adapter
+
+
+class Pillow(Adapter):
+    classes = ("PIL.Image.Image",)
+
+    def arrays_in(self, value: Any) -> list[Any]:
+        if not vars(value).get("tile"):  # with tiles left, reading it would load it
+            with contextlib.suppress(ValueError):
+                return [sys.modules["PIL.Image"].Image.tobytes(value)]
+        return []
+
+    def reopen(self, handle: Any, path: str) -> str:
+        return f"PIL.Image.open({path})"
+
+    def conversion(self, type_name: str) -> str:
+        return "numpy.array({value})" if "Image" in type_name else ""

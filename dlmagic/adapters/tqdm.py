@@ -1,0 +1,19 @@
+"""tqdm's progress bars."""
+
+from __future__ import annotations
+
+import sys
+
+from dlmagic.adapters.base import Adapter
+from dlmagic.system.patching import family
+
+
+class Tqdm(Adapter):
+    def after_fork(self) -> None:
+        """Its lock spans processes: a child killed while it held it would block the kernel's bars for ever."""
+        if tqdm := sys.modules.get("tqdm.std"):
+            if "mp_lock" in vars(tqdm.TqdmDefaultWriteLock):
+                del tqdm.TqdmDefaultWriteLock.mp_lock
+            for cls in family(tqdm.tqdm):
+                if "_lock" in vars(cls):
+                    del cls._lock

@@ -1,0 +1,79 @@
+"""Phrases that findings share."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+from dlmagic import wording
+from dlmagic.record.faults import Error, Frame
+from dlmagic.record.model import Loader
+from dlmagic.record.samples import Origin
+
+
+def workers(ids: Iterable[int | None]) -> str:
+    numbers = [number for number in ids if number is not None]
+    return wording.workers(numbers) if numbers else "the loop's own process"
+
+
+def error(raised: Error, limit: int = 300) -> str:
+    text = " ".join(raised.summary.split()).rstrip(".")
+    return text if len(text) <= limit else f"{text[:limit]}..."
+
+
+def function(frame: Frame) -> str:
+    """Without the comprehensions inside it, or the function that it was made in."""
+    names = frame.function.split(".<locals>.")
+    return next((name for name in reversed(names) if not name.startswith("<") or name == "<lambda>"), "the cell")
+
+
+def at(frame: Frame | None) -> str:
+    return f" in {function(frame)} ({frame.place})" if frame else ""
+
+
+def calls(frames: list[Frame]) -> str:
+    """The user's functions on the way, where there is more than one."""
+    names = list(dict.fromkeys(function(frame) for frame in frames if frame.user and frame.function != "<module>"))
+    return f" The calls were {' > '.join(names[-5:])}." if len(names) > 1 else ""
+
+
+def path(loader: Loader, text: str) -> str:
+    """An attribute path, from the user's own variable where there is one."""
+    name = loader.source.dataset
+    return name + text[7:] if name and text[:8] in ("dataset", "dataset.", "dataset[", "dataset<") else text
+
+
+def held(loader: Loader, text: str, holder: str) -> str:
+    """Names an attribute by its class too, since that is what the user searches for."""
+    if text.endswith(">") and "<" in text:
+        return f"{text.rpartition('<')[2][:-1]} (held by {holder or path(loader, text.partition('<')[0])})"
+    if not holder:
+        return f"the global {text}" if not text.startswith(("dataset", "collate_fn", "worker_init_fn")) else text
+    attribute = text.rpartition(".")[2]
+    return f"{holder}.{attribute} ({path(loader, text)})"
+
+
+def sample(loader: Loader, origin: Origin, file: str = "") -> str:
+    text = f"sample {origin.index}" + " of its stream" * loader.stream
+    notes = [file or origin.file] if file or origin.file else []
+    if origin.path != "dataset":
+        notes.insert(0, f"index {origin.inner_index} of the {origin.dataset} at {path(loader, origin.path)}")
+    return f"{text} ({'; '.join(notes)})" if notes else text
+
+
+def samples(loader: Loader, origins: list[Origin], total: int = 0) -> str:
+    """The first in full, the next by index."""
+    if not origins:
+        return wording.counted(total, "sample")
+    others = [origin.index for origin in origins[1:4]]
+    more = total - 1 - len(others)
+    rest = [*map(str, others), *([f"{more:,} more"] if more > 0 else [])]
+    return f"{sample(loader, origins[0])}{', also ' + wording.listed(rest, 9) if rest else ''}"
+
+
+def field(text: str) -> str:
+    return f"sample{text}" if text and "._" not in text else "the sample"
+
+
+def file_name(target: str) -> str:
+    return os.path.basename(target.replace("\\", "/")) or "a file"

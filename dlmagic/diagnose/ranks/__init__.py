@@ -1,0 +1,1 @@
+"""The faults of a distributed job that no single rank can see."""

@@ -1,0 +1,88 @@
+"""One run that stands for a whole job, so that the usual views can show it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+
+from dlmagic import wording
+from dlmagic.diagnose.ranks import rules
+from dlmagic.diagnose.ranks.world import Job
+from dlmagic.record.model import Finding, Run
+
+_RANKS_SHOWN = 4
+# Gravest first. Once one rank has died, the others fail in their collectives or are ended by torchrun.
+_STATUSES = ("crashed", "timeout", "failed", "interrupted", "running")
+_SEVERITIES = ("error", "warning")
+
+
+def merge(job: Job, whole: Callable[[int], Run]) -> Run:
+    """Every rank's findings, and the loaders of the few that matter most. `whole` gives a rank's full record."""
+    found = [(finding, finding.evidence.get("ranks", [])) for finding in rules.across_ranks(job)] + _of_each_rank(job)
+    found.sort(key=lambda pair: _place(_SEVERITIES, pair[0].severity))
+    gravest = min(job.runs, key=lambda rank: _gravity(job.runs[rank]))
+    suspects = [ranks[0] for finding, ranks in found if ranks and finding.severity != "info"]
+    first = [gravest] if job.runs[gravest].status != "ok" else []
+    shown = {rank: whole(rank) for rank in list(dict.fromkeys([*first, *suspects, *job.runs]))[:_RANKS_SHOWN]}
+    lead = next(iter(shown.values()))
+    merged = dataclasses.replace(lead, loaders=[], seconds=max(run.seconds for run in job.runs.values()))
+    merged.environment = lead.environment | {"world_size": job.world_size, "ranks": len(job.runs)}
+    merged.environment.pop("rank", None)
+    ids: dict[tuple[int, int | None], int] = {}
+    for rank, run in sorted(shown.items()):
+        for loader in run.loaders:
+            ids[rank, loader.id] = number = len(merged.loaders)
+            name, fatal = f"{loader.name} on rank {rank}", loader.fatal and run is lead
+            merged.loaders.append(dataclasses.replace(loader, id=number, name=name, fatal=fatal))
+    merged.notes = [_summary(job, list(shown)), *job.notes]
+    merged.findings = [
+        dataclasses.replace(finding, loader=ids.get((ranks[0], finding.loader)) if ranks else None)
+        for finding, ranks in found
+    ] + merged.notes
+    return merged
+
+
+def _place(order: tuple[str, ...], value: str) -> int:
+    return order.index(value) if value in order else len(order)
+
+
+def _gravity(run: Run) -> tuple[object, ...]:
+    """Among ranks that ended alike, the cause is likelier in one with a finding, then in the first to end."""
+    started = run.environment.get("started")
+    ended = started + run.seconds if type(started) is float else 0.0
+    explained = any(finding.severity == "error" for finding in run.findings)
+    return run.status == "ok", not explained, _place(_STATUSES, run.status), ended
+
+
+def _of_each_rank(job: Job) -> list[tuple[Finding, list[int]]]:
+    """One fault at one line is said once, with the particulars of the first rank that has it."""
+    groups: dict[tuple[object, ...], tuple[Finding, dict[int, None]]] = {}
+    for rank, run in job.runs.items():
+        names = {loader.id: loader.name for loader in run.loaders}
+        for finding in run.findings:
+            about = finding.where.place if finding.where else finding.title if finding.loader is None else ""
+            subject = repr(finding.evidence.get("subject"))
+            key = (finding.code, finding.severity, about, subject, names.get(finding.loader))  # type: ignore[arg-type]
+            groups.setdefault(key, (finding, {}))[1][rank] = None
+    return [(_labelled(finding, list(ranks)), list(ranks)) for finding, ranks in groups.values()]
+
+
+def _labelled(finding: Finding, ranks: list[int]) -> Finding:
+    title = f"{wording.capital(wording.ranks(ranks))}: {finding.title}"
+    return dataclasses.replace(finding, title=title, evidence={**finding.evidence, "ranks": ranks})
+
+
+def _summary(job: Job, shown: list[int]) -> Finding:
+    by_status: dict[str, list[int]] = {}
+    for rank, run in job.runs.items():
+        by_status.setdefault("unfinished" if run.status == "running" else run.status, []).append(rank)
+    states = "; ".join(f"{wording.ranks(ranks)} {status}" for status, ranks in list(by_status.items())[:8])
+    details = []
+    if len(shown) < len(job.runs):
+        details.append(f"The loaders shown are those of {wording.ranks(shown)}. For another rank's, show its own file.")
+    if job.runs[shown[0]].status != "ok":
+        details.append(f"The script's own error or stack is that of rank {shown[0]}.")
+    if len(job.runs) > 1 and not job.peers():
+        details.append("No two of them have a loader in common in a distributed job, so none were compared.")
+    title = f"Merged {len(job.runs):,} of {wording.counted(job.world_size, 'rank')}: {states}."
+    return Finding("ranks", "info", title, " ".join(details), evidence={"statuses": by_status})

@@ -1,0 +1,118 @@
+"""Finding the user's objects in the kernel, and saying how to bring back those that stayed in a subprocess."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import contextlib
+import dataclasses
+import re
+import symtable
+from typing import Any
+
+from dlmagic import session
+from dlmagic.diagnose import fixes
+from dlmagic.errors import Refusal
+from dlmagic.introspect import frames
+from dlmagic.record.model import Loader
+from dlmagic.session import Memory
+from dlmagic.view.safe import one_line
+
+_COMMAND = re.compile(r"%dl(?:scan|tune) (.+?) (?:lists|measures) ")
+
+
+def needed_by(expression: str) -> list[str]:
+    """The global names that an expression reads."""
+    try:
+        nodes = [node for node in ast.walk(ast.parse(expression, mode="eval")) if isinstance(node, ast.Name | ast.arg)]
+    except (SyntaxError, ValueError):
+        return []
+    local = {n.arg if isinstance(n, ast.arg) else n.id for n in nodes if isinstance(n, ast.arg) or _stores(n)}
+    return list(dict.fromkeys(n.id for n in nodes if isinstance(n, ast.Name) and n.id not in local))
+
+
+def _stores(node: ast.Name) -> bool:
+    return isinstance(node.ctx, ast.Store)
+
+
+def _set_by(shell: Any, text: str) -> tuple[set[str], set[str]]:
+    """The top-level names that a cell assigns, and those that it imports."""
+    with contextlib.suppress(SyntaxError, ValueError):
+        symbols = symtable.symtable(shell.transform_cell(text), "<cell>", "exec").get_symbols()
+        return {s.get_name() for s in symbols if s.is_assigned()}, {s.get_name() for s in symbols if s.is_imported()}
+    return set(), set()
+
+
+def left_behind(shell: Any, memory: Memory | None, expression: str) -> list[str]:
+    """Names in the expression whose values from that run the kernel does not have."""
+    if not memory or not memory.cell or memory.run.launch == "kernel":
+        return []
+    assigned, imported = _set_by(shell, memory.cell.text)
+
+    def is_missing(name: str) -> bool:
+        if name not in shell.user_ns:
+            return name in assigned or name in imported
+        # The kernel's value is an older one, unless it has been set since the run.
+        unchanged = memory.name_ids.get(name) == id(shell.user_ns[name])
+        return name in assigned and name not in memory.run.kept and unchanged
+
+    return list(filter(is_missing, needed_by(expression)))
+
+
+def keep_line(memory: Memory, names: list[str]) -> str:
+    """The first line of the cell, with its present flags, that brings these names back."""
+    options = memory.options
+    assert options
+    if any(name in options.keep and name not in memory.run.kept for name in names):  # it could not be copied
+        options = dataclasses.replace(options, launch="kernel", keep=[])
+    else:
+        options = dataclasses.replace(options, keep=list(dict.fromkeys([*options.keep, *names])))
+    return " ".join(["%%dlrun", *options.as_flags()])
+
+
+def how_to_keep(memory: Memory, names: list[str]) -> str:
+    stayed = f"{', '.join(names)} stayed in the subprocess of the last %%dlrun cell."
+    if memory.run.status == "crashed":
+        return f"{stayed} That process died, so make {'it' if len(names) == 1 else 'them'} in a cell without %%dlrun."
+    return f"{stayed} Run that cell again with this first line: {keep_line(memory, names)}"
+
+
+def evaluate(shell: Any, expression: str) -> Any:
+    unknown = [name for name in needed_by(expression) if name not in shell.user_ns and not hasattr(builtins, name)]
+    if unknown and session.last and (missing := left_behind(shell, session.last, expression)):
+        raise Refusal(how_to_keep(session.last, missing))
+    if unknown:
+        raise Refusal(f"The notebook has no name {unknown[0]}. Check its spelling, or run the cell that defines it.")
+    try:
+        return eval(expression, shell.user_global_ns, shell.user_ns)
+    except Exception as error:
+        problem = one_line(f"{type(error).__name__}: {frames.message_of(error)}")
+        raise Refusal(f"{expression} raised {problem}. Try it in a cell of its own first.") from None
+
+
+def stale_warning(shell: Any, expression: str) -> str:
+    older = left_behind(shell, session.last, expression)
+    return f"This used the notebook's own {', '.join(older)}. {how_to_keep(session.last, older)}" if older else ""  # type: ignore[arg-type]
+
+
+def expressions_for(loader: Loader) -> list[str]:
+    """Ways to name a recorded loader, or failing that its dataset, best first."""
+    source = loader.source
+    return [text for text in (source.loader, source.call, fixes.dataset_expression(loader)) if text]
+
+
+def add_keep_hints(shell: Any, memory: Memory) -> None:
+    """A fix that points to a command also says how to get the names that the command needs."""
+    loaders = {loader.id: loader for loader in memory.run.loaders}
+    for finding in memory.run.problems:
+        wanted = _COMMAND.findall(finding.fix)
+        if "%dlreplay" in finding.fix and finding.loader in loaders:
+            wanted += expressions_for(loaders[finding.loader])[:1]
+        names = list(dict.fromkeys(name for text in wanted for name in left_behind(shell, memory, text)))
+        if names and memory.run.status == "crashed":
+            finding.fix += f"\n{how_to_keep(memory, names)}"
+        elif names:
+            line = keep_line(memory, names)
+            finding.fix += f"\nThat needs {', '.join(names)} in the notebook, so first run this cell again with:"
+            finding.fix += fixes.code(line).rstrip()
+            finding.evidence["keep"] = line

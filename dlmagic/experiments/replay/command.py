@@ -1,0 +1,148 @@
+"""Choosing what to replay, and where."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from types import TracebackType
+from typing import Any
+
+from dlmagic import session, wording
+from dlmagic.errors import Refusal
+from dlmagic.experiments import names, runner
+from dlmagic.experiments.progress import Progress
+from dlmagic.experiments.replay import fetching, plan
+from dlmagic.experiments.replay.plan import Plan
+from dlmagic.experiments.replay.result import Replay
+from dlmagic.experiments.subject import Subject, is_loader, subject_of
+from dlmagic.introspect import code, objects
+from dlmagic.record.model import Loader
+from dlmagic.record.options import Options
+from dlmagic.session import Memory
+from dlmagic.view import console
+from dlmagic.view.safe import one_line
+
+_HANG_SECONDS = 10.0
+_WHY_NOT = (
+    "So it depends on more than the sample and the random numbers: on other workers, on what its worker had "
+    "fetched before, or on something that has changed since. %%dlrun --verify tests the finding by experiment."
+)
+
+
+def replay(shell: Any, index: int | None, timeout: float | None) -> Replay | BaseException:
+    """Returns the error, for the caller to raise, if the fetch raised in the kernel."""
+    value, wanted, notes = _choose(shell, index)
+    subject = subject_of(value)
+    if index is not None and subject.stream:
+        raise Refusal("A stream has no indices. Run its loader with %dlrun, then use %dlreplay without one.")
+    if index is not None and (length := subject.length) is not None and index >= length and not wanted.expected:
+        raise Refusal(f"The dataset has {length:,} samples, so there is no sample {index}. Give a smaller index.")
+    if not wanted.fatal:
+        return _in_kernel(shell, subject, wanted, notes)
+    options = (session.last and session.last.options) or Options()
+    launch = "auto" if options.launch == "kernel" else options.launch
+    return _in_subprocess(shell, value, wanted, Options(timeout or options.timeout or _HANG_SECONDS, launch=launch))
+
+
+def _choose(shell: Any, index: int | None) -> tuple[Any, Plan, list[str]]:
+    scan, memory = session.scanned_since, session.last
+    if scan and index is not None:
+        return names.evaluate(shell, scan.expression), plan.of_sample(index, index in scan.fatal), []
+    if not memory or not memory.run.loaders:
+        raise Refusal("There is no run of a loader to replay. Use %%dlrun first, or give an index after %dlscan.")
+    failed = plan.of_failure(memory)
+    if failed and index in (None, failed[1].index):
+        loader, wanted = failed
+    elif index is None:
+        raise Refusal("No fetch failed in the last run. To fetch one sample all the same, use %dlreplay INDEX.")
+    else:
+        loader = failed[0] if failed else memory.run.loaders[-1]
+        fatal = index in plan.fatal_indices(memory, loader) or bool(scan and index in scan.fatal)
+        wanted = plan.of_sample(index, fatal, loader)
+    value = _find(shell, memory, loader)
+    unused = [each.name for each in (loader.source.collate_fn, loader.source.worker_init_fn) if each]
+    notes = [f"The loader has no name here, so {' and '.join(unused)} did not run."] * bool(unused)
+    return value, wanted, [] if is_loader(value) else notes
+
+
+def _find(shell: Any, memory: Memory, loader: Loader) -> Any:
+    """The kernel's own loader of that run, or else its dataset."""
+    missing: list[str] = []
+    for expression in names.expressions_for(loader):
+        if left := names.left_behind(shell, memory, expression):
+            missing = missing or left
+            continue
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # making the loader again would repeat torch's advice
+                value = names.evaluate(shell, expression)
+        except Refusal:  # a variable of some function
+            continue
+        needs_loader = missing and (loader.source.collate_fn or loader.source.worker_init_fn) and not is_loader(value)
+        if type(value.dataset if is_loader(value) else value).__name__ == loader.dataset.type and not needs_loader:
+            return value
+    if missing:
+        raise Refusal(names.how_to_keep(memory, missing))
+    raise Refusal(f"The notebook has no name for that {loader.dataset.type}. Make it at a cell's top level, and rerun.")
+
+
+def _as_whom(wanted: Plan) -> str:
+    worker = wanted.snapshot.worker
+    state = "its random state" if wanted.exact else "fresh random numbers"
+    return f"as worker {worker} with {state}" if worker is not None else f"with {state}"
+
+
+def _in_kernel(shell: Any, subject: Subject, wanted: Plan, notes: list[str]) -> Replay | BaseException:
+    try:
+        with Progress(shell) as progress:
+            progress.show(f"Replaying {wanted.what}")
+            batch = fetching.fetch(subject, wanted)
+    except Exception as error:
+        alike = type(error).__name__ == wanted.expected
+        outcome = "The failure recurred." if alike else f"The run's error was {wanted.expected}, not this one."
+        said = [f"Replayed {wanted.what} {_as_whom(wanted)}.", outcome * bool(wanted.expected), *notes]
+        console.write(one_line(" ".join([*said, "%debug opens the failing frame."]), 600) + "\n")
+        return error.with_traceback(_from_the_fetch(error.__traceback__))
+    if wanted.expected:
+        sentence = f"The {wanted.expected} did not recur when {wanted.what} was replayed {_as_whom(wanted)}."
+        return Replay(False, sentence, [_WHY_NOT, *notes], batch=batch)
+    notes = [f"The result's .batch holds it, as a batch of one: {objects.brief(batch)}", *notes]
+    return Replay(False, f"{wording.capital(wanted.what)} was fetched without error.", notes, batch=batch)
+
+
+def _from_the_fetch(trace: TracebackType | None) -> TracebackType | None:
+    """Without dlmagic's frames and the loader's, above the first that does the work."""
+    while trace and trace.tb_next:
+        file = trace.tb_frame.f_code.co_filename
+        if not code.is_own_file(file) and not file.endswith(("dataloader.py", "fetch.py")) or code.is_user_file(file):
+            break
+        trace = trace.tb_next
+    return trace
+
+
+def _in_subprocess(shell: Any, value: Any, wanted: Plan, options: Options) -> Replay:
+    with Progress(shell) as progress:
+        progress.show(f"Replaying {wanted.what} in a subprocess, for at most {options.timeout:g} s a batch")
+        arguments = {"plan": fetching.pack(wanted), "kernel": os.getpid()}
+        run = runner.run_job(
+            shell, fetching.fetch_in_subprocess, value, options, runner.Listener(shell), **arguments
+        ).run
+    process, how = run.process, f"in a subprocess, {_as_whom(wanted)}"
+    reached = next((loader.last_index for loader in run.loaders if loader.last_index is not None), wanted.index)
+    what = wanted.what if reached == wanted.index else f"sample {reached}, on the way to {wanted.what},"
+    stack = process.crash or (process.stall.frames if process.stall else [])
+    if run.status == "ok":
+        return Replay(False, f"The failure did not recur when {wanted.what} was replayed {how}.", [_WHY_NOT])
+    if run.error and run.error.type == "LaunchError":
+        raise Refusal(f"{wording.capital(wanted.what)} cannot be replayed: {run.error.message}.")
+    if run.status == "interrupted":
+        return Replay(False, f"The replay of {wanted.what} was interrupted here.", frames=stack)
+    if run.status == "failed" and run.error:
+        event, stack = f"raised {one_line(run.error.summary)}", run.error.frames
+    elif run.status == "timeout":
+        event = f"hung for {options.timeout:g} s"
+    else:
+        event = f"crashed with {process.signal}" if process.signal else f"exited with code {process.exit_code}"
+    last_words = [f"Its last words on stderr: {one_line(line)}" for line in process.stderr.strip().splitlines()[-1:]]
+    notes = [*last_words, "The kernel is unharmed. That process is gone, so %debug has no frame to open."]
+    return Replay(True, f"{wording.capital(what)} {event} {how}.", notes, stack)

@@ -1,0 +1,84 @@
+"""What a command works on: a dataset, with as much of its loader as is known."""
+
+from __future__ import annotations
+
+import contextlib
+import multiprocessing
+import random
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dlmagic.errors import Refusal
+from dlmagic.introspect import objects
+from dlmagic.launch.fork import isolation
+from dlmagic.system import proc
+
+
+@dataclass
+class Subject:
+    dataset: Any
+    collate_fn: Any = None  # None for torch's own
+    worker_init_fn: Any = None
+    batch_size: int | None = 2  # None where samples are not batched
+    context: Any = None  # the loader's multiprocessing_context
+
+    @property
+    def stream(self) -> bool:
+        cls = type(self.dataset)
+        return objects.is_a(self.dataset, "torch.utils.data", "IterableDataset") or not hasattr(cls, "__getitem__")
+
+    @property
+    def length(self) -> int | None:
+        try:
+            return len(self.dataset)
+        except (TypeError, NotImplementedError):
+            return None
+
+
+def is_loader(value: Any) -> bool:
+    data = sys.modules.get("torch.utils.data")
+    return bool(data and isinstance(value, data.DataLoader))
+
+
+def subject_of(value: Any, name: str = "That") -> Subject:
+    if is_loader(value):
+        by_torch = getattr(value.collate_fn, "__module__", "") == "torch.utils.data._utils.collate"
+        batch_size = None if value.batch_sampler is None else value.batch_size or 2
+        collate_fn = None if by_torch else value.collate_fn
+        return Subject(value.dataset, collate_fn, value.worker_init_fn, batch_size, value.multiprocessing_context)
+    if isinstance(value, type):
+        raise Refusal(f"{name} is a class. Make a dataset from it first, and give that.")
+    indexed = hasattr(type(value), "__getitem__") and not isinstance(value, str | bytes)
+    if not indexed and not objects.is_a(value, "torch.utils.data", "IterableDataset"):
+        raise Refusal(f"{name} is of type {type(value).__name__}, not a dataset. Give a Dataset or a DataLoader.")
+    return Subject(value)
+
+
+@contextlib.contextmanager
+def as_worker(dataset: Any, worker: int, num_workers: int, seed: int) -> Iterator[None]:
+    """Seeds the global generators as torch does, and makes get_worker_info() answer until the block ends."""
+    import torch
+    from torch.utils.data._utils import worker as torch_worker
+
+    random.seed(seed)
+    torch.default_generator.manual_seed(seed)  # torch.manual_seed would also seed the kernel's GPUs
+    np.random.seed(torch_worker._generate_state(seed - worker, worker))
+    config = multiprocessing.current_process()._config  # type: ignore[attr-defined]
+    before = torch_worker._worker_info, config.get("daemon", False)
+    config["daemon"] = True  # a worker may not start processes
+    torch_worker._worker_info = torch_worker.WorkerInfo(id=worker, num_workers=num_workers, seed=seed, dataset=dataset)
+    try:
+        yield
+    finally:
+        torch_worker._worker_info, config["daemon"] = before
+
+
+def take_private_positions() -> None:
+    """After a fork: reading an inherited file no longer moves its position in any other process."""
+    for fd in isolation.files_being_read() if proc.HAS_PROC else ():
+        with contextlib.suppress(OSError):
+            isolation.give_own_position(fd)

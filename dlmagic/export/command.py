@@ -1,0 +1,84 @@
+"""Choosing a format by the file's name, and writing it."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dlmagic import session, wording
+from dlmagic.errors import Refusal
+from dlmagic.record import storage
+from dlmagic.record.secrets import is_secret_name, redaction
+from dlmagic.session import Memory
+from dlmagic.view import html, markdown, safe
+from dlmagic.view.report import Block, Headline, Report
+
+_PASSING = re.compile(r"""\b(\w+)(?:['"]?\]? ?[=:] ?|\((?:key=)?)(?=(\w+)\b(?![.(\[]))""")
+_FORMATS = {
+    ".html": "One page, which needs no kernel or network.",
+    ".json": "%dlpanel and dlmagic.load() open it.",
+    ".md": "Ready to paste into a bug report.",
+    ".ipynb": "Running all its cells reproduces the run, given the same data files.",
+}
+
+
+@dataclass(repr=False)
+class Export(Report):
+    path: Path
+    size: int
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+    def _headline(self) -> Headline:
+        return Headline("Exported", "good", f"{self.path} ({wording.size(self.size)})")
+
+    def _blocks(self) -> list[Block]:
+        return [f"{_FORMATS[self.path.suffix.lower()]} {safe.READ_FIRST}"]
+
+
+def export(shell: Any, file: str, force: bool, failed_cells: set[int]) -> Export:
+    path = Path(os.path.expanduser(file))
+    if path.suffix.lower() not in _FORMATS:
+        raise Refusal(f"Give a file name that ends in .html, .json, .md or .ipynb{f', not {file!r}' * bool(file)}.")
+    if not session.last:
+        raise Refusal("There has been no run to export. Use %%dlrun first.")
+    try:
+        if path.is_dir():
+            raise Refusal(f"{path} is a folder. Give the name of a file.")
+        if os.path.lexists(path) and not force:
+            raise Refusal(f"{path} exists already. Choose another name, or add --force to replace it.")
+        storage.write_text(path, _content(shell, session.last, path.suffix.lower(), failed_cells))
+        return Export(path, path.stat().st_size)
+    except OSError as error:
+        why = "a file is in the place of its folder" if isinstance(error, FileExistsError) else error.strerror
+        raise Refusal(f"{path} cannot be written: {why}. Choose another place.") from None
+
+
+def _content(shell: Any, memory: Memory, suffix: str, failed_cells: set[int]) -> str:
+    history, line = shell.history_manager.input_hist_raw, memory.history_line
+    known = redaction.known_secrets([memory.run, history], _secret_values(shell.user_ns, history))
+    run = redaction.redacted(memory.run, known)
+    if suffix == ".html":
+        return html.page(run)
+    if suffix == ".json":
+        return json.dumps(run.to_dict(), allow_nan=False)
+    if suffix == ".md":
+        return markdown.render(run)
+    from dlmagic.export import notebook  # nbformat is slow to import
+
+    if not 0 < line < len(history):
+        raise Refusal("IPython's history no longer has the cell of the last run. Run it again, or export as .md.")
+    return notebook.render(run, notebook.earlier_cells(history[:line], failed_cells), history[line], known)
+
+
+def _secret_values(names: dict[str, Any], history: list[str]) -> list[str]:
+    """Of the variables that have a secret's name or were passed as one. What getpass returned is in no cell."""
+    passed = {name for taker, name in _PASSING.findall("\n".join(history)) if taker == "login" or is_secret_name(taker)}
+    return [
+        value for name, value in list(names.items()) if type(value) is str and (name in passed or is_secret_name(name))
+    ]

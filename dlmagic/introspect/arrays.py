@@ -1,0 +1,223 @@
+"""Reading tensors and numpy arrays in place."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import marshal
+import math
+import mmap
+import sys
+import zlib
+from typing import Any
+
+import numpy as np
+
+from dlmagic.introspect import code
+from dlmagic.introspect.code import per_class
+from dlmagic.system import proc
+
+_NUMPY_NAMES = {"bfloat16": "uint16"}  # viewed as its bits
+_PLAIN = contextlib.nullcontext()
+_MEMORY = ctypes.c_char * (sys.maxsize >> 8)  # one type for every size: ctypes keeps each array type that it makes
+
+
+@per_class
+def _family(cls: type) -> str:
+    if np.ndarray in cls.__mro__:
+        return "numpy"
+    if np.generic in cls.__mro__:
+        return "scalar"
+    return "torch" if getattr(sys.modules.get("torch"), "Tensor", None) in cls.__mro__ else ""
+
+
+def is_tensor(value: Any) -> bool:
+    return _family(type(value)) == "torch"
+
+
+def is_array_type(cls: type) -> bool:
+    return _family(cls) in ("numpy", "torch")
+
+
+def is_array(value: Any) -> bool:
+    return is_array_type(type(value))
+
+
+def is_numpy_scalar(value: Any) -> bool:
+    return _family(type(value)) == "scalar"
+
+
+def _without_overrides(tensor: Any) -> Any:
+    """Neither a subclass nor a mode, such as `with torch.device(...)`, may see the probe's questions."""
+    torch = sys.modules["torch"]
+    plain = type(tensor) is torch.Tensor and not torch._C._len_torch_function_stack()
+    return _PLAIN if plain else torch._C.DisableTorchFunction()
+
+
+def attribute(array: Any, name: str) -> Any:
+    """An attribute as numpy or torch defines it, whatever a subclass has put in its place."""
+    if not is_tensor(array):
+        return getattr(np.ndarray, name).__get__(array)
+    with _without_overrides(array):
+        return getattr(sys.modules["torch"].Tensor, name).__get__(array)
+
+
+@per_class
+def dispatches(cls: type) -> bool:
+    """Wrapper subclasses and fake tensors compute in Python. Their address, if they give one, points at nothing."""
+    tensor = sys.modules["torch"].Tensor
+    return any("__torch_dispatch__" in vars(base) for base in cls.__mro__ if base not in tensor.__mro__)
+
+
+@functools.lru_cache(256)
+def _dtype_name(dtype: Any) -> str:
+    if isinstance(dtype, np.dtype):
+        return {"U": "str", "S": "bytes"}.get(dtype.kind) or str(dtype.name)
+    return str(dtype).removeprefix("torch.")
+
+
+def dtype_of(value: Any) -> str:
+    """Empty for what is neither an array nor a numpy scalar."""
+    family = _family(type(value))
+    return _dtype_name(value.dtype if family == "scalar" else attribute(value, "dtype")) if family else ""
+
+
+def shape_of(value: Any) -> list[int]:
+    """Empty where it has no plain one, as for a nested tensor."""
+    if is_tensor(value) and attribute(value, "is_nested"):
+        return []
+    shape = list(attribute(value, "shape"))
+    return shape if all(type(size) is int for size in shape) else []
+
+
+def requires_grad(value: Any) -> bool:
+    return is_tensor(value) and bool(attribute(value, "requires_grad"))
+
+
+def grad_of(tensor: Any) -> Any:
+    return attribute(tensor, "grad") if attribute(tensor, "is_leaf") else None
+
+
+def nbytes(value: Any) -> int:
+    return int(math.prod(shape_of(value)) * attribute(value, "dtype").itemsize)
+
+
+def held_bytes(value: Any) -> int:
+    """A small view keeps the whole of its base alive."""
+    base = attribute(value, "_base" if is_tensor(value) else "base")
+    return nbytes(base if is_array(base) else value)
+
+
+def view(value: Any) -> Any:
+    """A numpy view of an array or of a plain, dense CPU tensor, else None. It is valid while `value` lives.
+
+    Tensor.numpy() is avoided because it marks the storage as not resizable, and torch's own
+    operations because they would start its thread pool.
+    """
+    family = _family(type(value))
+    if family == "numpy":
+        return None if _is_unmapped(value) else np.ndarray.view(value, np.ndarray)
+    storage = storage_of(value) if family == "torch" else None
+    if storage is None:
+        return None
+    tensor = sys.modules["torch"].Tensor
+    with _without_overrides(value):
+        try:
+            if not tensor.is_cpu.__get__(value) or tensor.is_conj(value) or tensor.is_neg(value):
+                return None
+            name = _dtype_name(tensor.dtype.__get__(value))
+            dtype, shape, strides = np.dtype(_NUMPY_NAMES.get(name, name)), tensor.size(value), tensor.stride(value)
+            address, start = storage.data_ptr(), tensor.storage_offset(value) * dtype.itemsize
+        except (RuntimeError, TypeError):  # nested, functional, or of a dtype that numpy lacks
+            return None
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    end = start + (1 + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))) * dtype.itemsize
+    if not address or end > storage.nbytes():  # sharded training frees a storage under its tensors
+        return None
+    memory = memoryview(_MEMORY.from_address(address))[start:end]
+    return np.ndarray(shape, dtype, memory, strides=[step * dtype.itemsize for step in strides])
+
+
+def _is_unmapped(array: Any) -> bool:
+    """Reading a map that was closed, or whose file has been cut short, kills the process."""
+    mapped = backing_map(array)
+    if mapped is None or mapped.closed:
+        return mapped is not None
+    with proc.may_fail:  # an anonymous map has no file
+        return bool(mapped.size() < len(mapped))
+    return False
+
+
+def numbers(value: Any) -> Any:
+    """Like `view`, with bfloat16 widened so that it can be computed on."""
+    array = view(value)
+    if array is not None and dtype_of(value) == "bfloat16":
+        return (array.astype(np.uint32) << 16).view(np.float32)
+    return array
+
+
+def digest(array: Any, limit: int | None = None) -> int:
+    """With `limit`, only about that many evenly spread elements count."""
+    if limit and array.size > limit:
+        array = array.flat[:: array.size // limit | 1]
+    if array.dtype.hasobject:
+        return digest_scalars([item if type(item) in (str, int, float) else id(item) for item in array.flat])
+    return zlib.crc32(array.data if array.flags.c_contiguous and array.dtype.kind in "biufc" else array.tobytes())
+
+
+def digest_scalars(values: Any) -> int:
+    """Of builtin scalars, or a list of them. repr() would refuse an int of more than 4,300 digits."""
+    return zlib.crc32(marshal.dumps(values, 2))  # later versions also record which objects are shared
+
+
+def non_finite(value: Any) -> str:
+    """Returns "nan", "inf", or an empty string."""
+    if type(value) is float or isinstance(value, np.floating):
+        return "" if math.isfinite(value) else "nan" if math.isnan(value) else "inf"
+    if "float" not in dtype_of(value):
+        return ""
+    array = numbers(value)
+    if array is None or np.isfinite(array).all():
+        return ""
+    return "nan" if np.isnan(array).any() else "inf"
+
+
+def backing_map(value: Any) -> Any:
+    """The mmap behind a numpy array, if there is one."""
+    while _family(type(value)) == "numpy" or type(value) is memoryview:
+        value = value.obj if type(value) is memoryview else attribute(value, "base")
+    return value if type(value) is mmap.mmap else None
+
+
+def storage_of(tensor: Any) -> Any:
+    """None for a sparse or other tensor that has no single storage."""
+    if not dispatches(type(tensor)):
+        with _without_overrides(tensor), contextlib.suppress(RuntimeError):
+            return sys.modules["torch"].Tensor.untyped_storage(tensor)
+    return None
+
+
+def inside(value: Any) -> list[Any]:
+    """The numpy arrays that hold the content of a library's object, such as a table or an image."""
+    parts = code.adapter_for(type(value)).arrays_in(value)
+    return [np.frombuffer(p, np.uint8) if type(p) is bytes else p for p in parts if type(p) is bytes or is_array(p)]
+
+
+def is_shared(value: Any) -> bool:
+    """Whether writes to it may be seen by other processes."""
+    if is_tensor(value):
+        return view(value) is None or bool(storage_of(value).is_shared())
+    base = value
+    while _family(type(base)) == "numpy":
+        base = attribute(base, "base")
+    return is_shared(base) if is_tensor(base) else base is not None and type(base) not in (bytes, bytearray)
+
+
+def summary(value: Any) -> str:
+    shape, array = shape_of(value), view(value)
+    text = f"{type(value).__name__}({dtype_of(value)}, shape {tuple(shape)}"
+    if array is not None and 0 < array.size <= 4 and array.dtype.kind in "biuf" and backing_map(value) is None:
+        text += ", " + " ".join(f"{number:.6g}" for number in numbers(value).flat)
+    return text + ")"

@@ -1,0 +1,1 @@
+"""The fork launch: the cell runs in a copy of the kernel."""

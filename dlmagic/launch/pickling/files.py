@@ -1,0 +1,151 @@
+"""Open files travel as a path and a position. The receiver opens each once, so its forked workers share it."""
+
+from __future__ import annotations
+
+import bz2
+import contextlib
+import gzip
+import io
+import lzma
+import mmap
+import os
+import stat
+import sys
+import tempfile
+from typing import Any
+
+from dlmagic.introspect import objects
+from dlmagic.system import proc
+
+_BUFFERED = (io.BufferedReader, io.BufferedWriter, io.BufferedRandom)
+_COMPRESSED: dict[type, str] = {gzip.GzipFile: "fileobj", bz2.BZ2File: "_fp", lzma.LZMAFile: "_fp"}
+_TEMPORARY = tempfile._TemporaryFileWrapper
+
+
+class CannotTravel(Exception):
+    """Its message completes "it cannot travel, because ..."."""
+
+
+def path_of(fd: int, name: Any = None) -> str:
+    """A path by which another process reaches the very file that is open here."""
+    status = os.fstat(fd)
+    if not stat.S_ISREG(status.st_mode):
+        raise CannotTravel("it is a pipe, socket or device")
+    paths = [os.path.abspath(os.fsdecode(name))] if isinstance(name, str | bytes | os.PathLike) else []
+    if proc.HAS_PROC:  # the second reaches even a file that has been deleted
+        paths += [os.readlink(f"/proc/self/fd/{fd}"), f"/proc/{os.getpid()}/fd/{fd}"]
+    for path in paths:
+        with contextlib.suppress(OSError):
+            if os.path.samestat(status, os.stat(path)):
+                return path
+    raise CannotTravel("its file has no name, or has been moved or deleted")
+
+
+def reduce(value: Any) -> Any:
+    """The pickle recipe of an open file, or None for anything else."""
+    cls = type(value)
+    for name in ("stdout", "stderr", "__stdout__", "__stderr__", "stdin"):
+        if value is getattr(sys, name):
+            return getattr, (sys, name)
+    if (cls in (io.FileIO, io.TextIOWrapper, *_BUFFERED) or cls in _COMPRESSED) and value.closed:
+        return _closed, (getattr(value, "name", None) if cls not in _COMPRESSED else None,)  # left by a `with`
+    if cls is io.FileIO:
+        return _open_raw, (path_of(value.fileno(), value.name), value.mode, value.tell(), value.name)
+    if cls in _BUFFERED:
+        if value.writable():
+            value.flush()
+        return _wrap, (cls, value.raw, value.tell() if value.seekable() else 0, {})
+    if cls is io.TextIOWrapper:
+        options = {"encoding": value.encoding, "errors": value.errors, "line_buffering": value.line_buffering}
+        return _wrap, (cls, value.buffer, _text_position(value), options), (None, {"mode": getattr(value, "mode", "r")})
+    if cls in _COMPRESSED:
+        if value.writable():
+            raise CannotTravel("it is in the middle of being compressed")
+        return _decompress, (cls, getattr(value, _COMPRESSED[cls]), value.tell())
+    if cls is _TEMPORARY:
+        return cls, (value.file, value.name, False)  # deleting it stays the kernel's business
+    if cls is mmap.mmap:
+        return _reduce_map(value)
+    if objects.is_a(value, "numpy.lib.npyio", "NpzFile") or objects.is_a(value, "numpy.lib._npyio_impl", "NpzFile"):
+        return (cls, (value.zip.fp, True, value.allow_pickle)) if value.zip else (_closed, (None,))
+    return _reduce_hdf5(value) if objects.is_a(value, "h5py", "HLObject") else None
+
+
+def _text_position(file: io.TextIOWrapper) -> int:
+    try:
+        return file.tell() if file.seekable() else 0
+    except OSError:
+        raise CannotTravel("Python hides the position of a text file that next() or a for loop has read") from None
+
+
+def _reduce_hdf5(value: Any) -> Any:
+    if not value:
+        return _closed, (None,)
+    if value.file.mode != "r":
+        raise CannotTravel("HDF5 locks a file that is open for writing")
+    return _open_hdf5, (
+        os.path.abspath(value.file.filename),
+        None if objects.is_a(value, "h5py", "File") else value.name,
+    )
+
+
+def _reduce_map(value: mmap.mmap) -> Any:
+    import numpy
+
+    if value.closed:
+        return _closed, (None,)
+    mapping = proc.mapping_at(numpy.frombuffer(value, "B").ctypes.data)
+    if not mapping or not os.path.isfile(mapping[0]):
+        raise CannotTravel("the file behind this memory map is not known")
+    path, offset, permissions = mapping
+    check_not_shrunk(path, offset + len(value))
+    if permissions.endswith("p") and "w" in permissions:
+        raise CannotTravel("it is a private memory map, whose changes are in no file")
+    return _open_map, (path, len(value), offset, "w" in permissions, value.tell())
+
+
+def check_not_shrunk(path: str, end: int) -> None:
+    if os.path.getsize(path) < end:
+        raise CannotTravel(f"{path} is now shorter than its memory map, so reading the end would be a bus error")
+
+
+def _closed(name: Any) -> io.FileIO:
+    with io.FileIO(os.devnull) as file:
+        file.name = name
+    return file
+
+
+def _open_raw(path: str, mode: str, position: int, name: Any) -> io.FileIO:
+    as_it_is = ~(os.O_TRUNC | os.O_CREAT | os.O_EXCL)
+    file = io.FileIO(path, mode, opener=lambda path, flags: os.open(path, flags & as_it_is))
+    file.name = file.fileno() if isinstance(name, int) else name
+    file.seek(position)
+    return file
+
+
+def _wrap(cls: Any, inner: Any, position: int, options: dict[str, Any]) -> Any:
+    file = cls(inner, **options)
+    file.seek(position)
+    return file
+
+
+def _decompress(cls: Any, inner: Any, position: int) -> Any:
+    inner.seek(0)
+    file = cls(fileobj=inner, mode="rb") if cls is gzip.GzipFile else cls(inner)
+    file.seek(position)
+    return file
+
+
+def _open_map(path: str, length: int, offset: int, writable: bool, position: int) -> mmap.mmap:
+    with open(path, "r+b" if writable else "rb") as file:
+        access = mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ
+        mapped = mmap.mmap(file.fileno(), length, access=access, offset=offset)
+    mapped.seek(position)
+    return mapped
+
+
+def _open_hdf5(path: str, member: str | None) -> Any:
+    import h5py
+
+    file = h5py.File(path, "r")
+    return file[member] if member else file

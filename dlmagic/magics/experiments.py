@@ -1,0 +1,153 @@
+"""%dlscan, %dlreplay, %dltune and %dlexport."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, get_args
+
+from IPython.core.error import UsageError
+from IPython.core.magic import Magics, line_magic, magics_class
+from IPython.core.magic_arguments import argument, magic_arguments
+
+from dlmagic.errors import Refusal
+from dlmagic.magics import arguments
+from dlmagic.magics.running import raise_in_cell
+from dlmagic.record import options
+
+_LAUNCH = argument(
+    "--launch", choices=get_args(options.LaunchOption), default="auto", help="Where it runs, as for %%%%dlrun."
+)
+
+
+@contextlib.contextmanager
+def _refusals_as_usage_errors() -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        raise UsageError(str(refusal)) from None
+
+
+@magics_class
+class ExperimentMagics(Magics):
+    def __init__(self, shell: Any = None, **kwargs: Any) -> None:
+        super().__init__(shell, **kwargs)
+        # Positions in the input history. Only IPython 9 knows of those before the extension was loaded.
+        self._failed_cells: set[int] = set(getattr(shell.history_manager, "exceptions", ()))
+        shell.events.register("post_run_cell", self._note_failure)
+
+    def close(self) -> None:
+        self.shell.events.unregister("post_run_cell", self._note_failure)
+
+    def _note_failure(self, result: Any) -> None:
+        if result is not None and not result.success and result.info.store_history:
+            self._failed_cells.add(len(self.shell.history_manager.input_hist_raw) - 1)
+
+    def _shown(self, name: str, report: Any) -> Any:
+        """Show a result that IPython will not, as in `r = %dlscan ds`."""
+        from IPython.display import display
+
+        last_line = self.shell.history_manager.input_hist_raw[-1].strip().rpartition("\n")[2]
+        if not last_line.lstrip("%").startswith(name):
+            display(report)
+        return report
+
+    @magic_arguments()
+    @argument("dataset", nargs="*", help="A dataset, or a loader, whose collate_fn and worker_init_fn then count.")
+    @argument(
+        "--timeout",
+        type=options.seconds,
+        default=30.0,
+        metavar="S",
+        help="A sample that takes longer than this counts as hung. Default: 30.",
+    )
+    @argument("--workers", type=options.at_least(0), metavar="N", help="Default: the loader's, or one for each core.")
+    @argument(
+        "--limit",
+        type=options.at_least(1),
+        metavar="N",
+        help="Try only the first N samples. A stream of unknown length stops at a million by default.",
+    )
+    @_LAUNCH
+    @line_magic
+    def dlscan(self, line: str) -> Any:
+        """Try every sample of a dataset, and list those that raise, crash, hang or cannot be batched::
+
+            r = %dlscan dataset --timeout 10
+            r.bad_indices
+            clean = r.subset()
+
+        It also lists samples with NaN or infinity, and the slowest. Interrupt it to get what it has found so far.
+        """
+        from dlmagic.experiments.scan.command import scan
+
+        given = arguments.parse(self.dlscan, line)
+        dataset = arguments.expression(given.dataset, "Use %dlscan DATASET, or %dlscan LOADER.")
+        workers = None if given.workers is None else max(1, given.workers)  # only a worker can be restarted
+        with _refusals_as_usage_errors():
+            return self._shown("dlscan", scan(self.shell, dataset, workers, given.timeout, given.limit, given.launch))
+
+    @magic_arguments()
+    @argument("index", nargs="?", type=options.at_least(0), help="A sample of the last run or scan.")
+    @argument(
+        "--timeout",
+        type=options.seconds,
+        metavar="S",
+        help="How long to wait for a sample that hung. Default: the run's --timeout, or 10.",
+    )
+    @line_magic
+    def dlreplay(self, line: str) -> Any:
+        """Repeat the last run's failed fetch in the kernel, so that %debug opens a live frame.
+
+        It has the worker's random state and get_worker_info(), so a failure that a random augmentation
+        caused recurs. The kernel's random state is restored afterwards. A sample that crashed or hung is
+        replayed in a subprocess.
+        """
+        __tracebackhide__ = True
+        from dlmagic.experiments.replay.command import replay
+
+        given = arguments.parse(self.dlreplay, line)
+        with _refusals_as_usage_errors():
+            outcome = replay(self.shell, given.index, given.timeout)
+        if isinstance(outcome, BaseException):
+            raise_in_cell(self.shell, outcome)
+        return self._shown("dlreplay", outcome)
+
+    @magic_arguments()
+    @argument("loader", nargs="*", help="The DataLoader to measure. It is not changed.")
+    @argument("--budget", type=options.seconds, default=30.0, metavar="S", help="Seconds to spend. Default: 30.")
+    @argument(
+        "--max-workers",
+        type=options.at_least(1),
+        metavar="N",
+        help="The most workers to try. Default: 32, or twice the cores if that is more.",
+    )
+    @_LAUNCH
+    @line_magic
+    def dltune(self, line: str) -> Any:
+        """Find the num_workers, prefetch_factor and persistent_workers that make a loader fastest::
+
+            r = %dltune loader --budget 10
+            DataLoader(dataset, batch_size=64, **r.best)
+
+        Interrupt it to get the best of what it has measured so far.
+        """
+        from dlmagic.experiments.tune.command import tune
+
+        given = arguments.parse(self.dltune, line)
+        loader = arguments.expression(given.loader, "Use %dltune LOADER.")
+        with _refusals_as_usage_errors():
+            return self._shown("dltune", tune(self.shell, loader, given.budget, given.max_workers, given.launch))
+
+    @magic_arguments()
+    @argument("file", nargs="*", help="Its ending chooses the format: .html, .json, .md or .ipynb.")
+    @argument("--force", action="store_true", help="Replace the file if it exists.")
+    @line_magic
+    def dlexport(self, line: str) -> Any:
+        """Write the last run as a web page, JSON, Markdown for a bug report, or a notebook that reproduces it."""
+        from dlmagic.export.command import export
+
+        given = arguments.parse(self.dlexport, line)
+        with _refusals_as_usage_errors():
+            written = export(self.shell, arguments.unquote(given.file), given.force, self._failed_cells)
+        return self._shown("dlexport", written)

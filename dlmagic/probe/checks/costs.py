@@ -1,0 +1,144 @@
+"""Where the time and the memory of fetching go."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Sequence
+from types import CodeType, FrameType
+from typing import Any
+
+from dlmagic.introspect import code, frames
+from dlmagic.probe.checks.content import Locate
+from dlmagic.record import bounded
+from dlmagic.record.timing import INDEX_BANDS, MAX_HOTSPOTS, MAX_SLOWEST, Cost, Hotspot, SlowSample
+from dlmagic.system import proc
+from dlmagic.transport.events import Invitation
+
+_SLOW_SECONDS = 0.04
+_SLOW_FACTOR = 10
+_CHEAP_SECONDS = 5e-5
+
+
+class CostMeter:
+    def __init__(self, invitation: Invitation) -> None:
+        self._invitation = invitation
+        self._unsent = Cost()
+        self._spans: list[list[float]] = []
+        self._hits: Counter[tuple[CodeType, int, str]] = Counter()
+        self._batches = 0
+        self._typical = 0.0
+        self._task = threading.get_native_id()
+        self._cpu_at_start = time.process_time()
+        self._contention = (0.0, 0.0)
+
+    def add_batch(self, marks: list[float], end: float, count: int, indices: Sequence[Any], locate: Locate) -> None:
+        """`marks` has the time at the start and after each sample, or only after all where they came at once."""
+        cost, start, fetched = self._unsent, marks[0], marks[-1]
+        self._batches += 1
+        cost.samples += count
+        cost.seconds += end - start
+        cost.collate_seconds += end - fetched
+        add_span(self._spans, start, end)
+        if not count:
+            return
+        each = (fetched - start) / count
+        if fetched - start > _SLOW_SECONDS:
+            each = self._find_slow(marks, count, locate)
+        self._typical = each if self._batches <= 2 else 0.8 * self._typical + 0.2 * each
+        if len(cost.per_sample) < 8:
+            cost.per_sample.append(round(each, 7))
+        worth_placing = self._batches > 1 and (each > _CHEAP_SECONDS or self._batches % 8 == 2)
+        length = self._invitation.length
+        if worth_placing and length and len(marks) > count:
+            for n in (n for n in range(0, count, count // 2 or 1) if type(indices[n]) is int):
+                band = min(max(indices[n] * INDEX_BANDS // length, 0), INDEX_BANDS - 1)
+                cost.band_seconds[band] += marks[n + 1] - marks[n]
+                cost.band_samples[band] += 1
+
+    def _find_slow(self, marks: list[float], count: int, locate: Locate) -> float:
+        """Records the outliers, and returns the time of a typical sample."""
+        times = [b - a for a, b in zip(marks, marks[1:], strict=False)][:count]
+        if len(times) < count:
+            return (marks[-1] - marks[0]) / count
+        median = sorted(times)[(count - 1) // 2]
+        typical = median if count >= 4 or not self._typical else min(median, self._typical)
+        cost = self._unsent
+        for position, seconds in enumerate(times):
+            warming_up = self._batches == 1 and position == 0
+            if seconds > max(_SLOW_SECONDS, _SLOW_FACTOR * typical) and not warming_up:
+                cost.slow_seconds += seconds
+                if len(cost.slowest) < 4 * MAX_SLOWEST:
+                    cost.slowest.append(SlowSample(locate(position), seconds))
+        return typical
+
+    def add_stack(self, frame: FrameType | None, weight: int) -> None:
+        """Charge the innermost frame of the user's; failing that, the innermost frame."""
+        innermost, inside = frame, ""
+        while frame and not code.is_user_file(frame.f_code.co_filename):
+            if frame.f_code.co_name == "fetch" and frame.f_code.co_filename.endswith("fetch.py"):
+                frame, inside = innermost, ""
+                break
+            if not code.is_own_file(frame.f_code.co_filename):
+                inside = getattr(frame.f_code, "co_qualname", frame.f_code.co_name)
+            frame = frame.f_back
+        if frame and not code.is_own_file(frame.f_code.co_filename):
+            self._hits[frame.f_code, frame.f_lineno or 0, inside] += weight
+
+    def measure_contention(self) -> None:
+        """For a worker, where every native thread serves the loader."""
+        if time.process_time() - self._cpu_at_start < 0.1 or not proc.native_threads():
+            return
+        pool, ready = proc.contention(self._task)
+        cost = self._unsent
+        cost.pool_seconds += max(0.0, pool - self._contention[0])
+        cost.ready_seconds += max(0.0, ready - self._contention[1])
+        if pool > 0.1 >= self._contention[0]:
+            cost.pools = _thread_pools()
+        self._contention = max(pool, self._contention[0]), ready
+
+    def take(self) -> tuple[Cost, list[list[float]]]:
+        cost, spans, hits = self._unsent, self._spans, self._hits
+        self._unsent, self._spans, self._hits = Cost(), [], Counter()
+        cost.hotspots = [
+            Hotspot(frames.place_of(body, line), inside, count)
+            for (body, line, inside), count in hits.most_common(MAX_HOTSPOTS)
+        ]
+        return cost, bounded.join_spans([relative_span(span, self._invitation.began) for span in spans], 16)
+
+
+def add_span(spans: list[list[float]], start: float, end: float) -> None:
+    if spans and start - spans[-1][1] < 0.002:
+        spans[-1][1:] = end, spans[-1][2] + end - start
+    else:
+        spans.append([start, end, end - start])
+
+
+def relative_span(span: list[float], began: float) -> list[float]:
+    """From perf_counter(), which is finer on Windows, to the run's clock, which all processes share."""
+    shift = time.monotonic() - time.perf_counter() - began
+    return [round(span[0] + shift, 4), round(span[1] + shift, 4), round(span[2], 5)]
+
+
+def _thread_pools() -> dict[str, int]:
+    import threadpoolctl
+
+    pools = (pool for pool in threadpoolctl.threadpool_info() if pool["num_threads"] > 1)
+    return {pool["internal_api"]: pool["num_threads"] for pool in pools}
+
+
+class CopyMeter:
+    """Inherited pages that a forked worker has made private. Resident size does not show them."""
+
+    def __init__(self) -> None:
+        self._resident_at_fork = proc.anonymous_memory() or 0
+        self._faults_when_measured = 0
+
+    def measure(self, resident: int) -> int | None:
+        faults = proc.faulted_bytes()
+        if faults - self._faults_when_measured < 8 << 20:
+            return None
+        self._faults_when_measured = faults
+        private = proc.rollup("Private_Dirty")
+        return None if private is None else max(0, min(private, faults) - max(0, resident - self._resident_at_fork))

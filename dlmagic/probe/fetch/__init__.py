@@ -1,0 +1,1 @@
+"""The probe around each fetch of a batch, in whichever process fetches."""

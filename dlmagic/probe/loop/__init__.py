@@ -1,0 +1,1 @@
+"""The probe in the process that runs the user's training loop."""

@@ -1,0 +1,198 @@
+"""The probe on one of torch's iterators, in the loop's process."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+from collections.abc import Callable
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from dlmagic.introspect import descriptors, frames, objects
+from dlmagic.introspect.walk import Walk
+from dlmagic.probe import postmortem
+from dlmagic.probe.checks.changes import DriftWatch
+from dlmagic.probe.loop.loader_watch import LoaderWatch, walk_loader
+from dlmagic.probe.worker.worker_probe import FAILURE_TAG
+from dlmagic.record import codec
+from dlmagic.transport import events, page
+from dlmagic.transport.events import Invitation
+from dlmagic.transport.page import Page
+
+if TYPE_CHECKING:
+    from dlmagic.probe.loop.loop_probe import LoopProbe
+
+# Pages of workers that outlived an earlier run in this process, by PID. Through them they can be invited again.
+detached_pages: dict[int, Page] = {}
+_WORKING_STEP = 0.001
+_FREEING_A_BYTE = 5e-10  # seconds; even an empty loop has to let go of the last batch
+
+
+class IteratorWatch:
+    """Kept on the iterator, and holds no reference to it: dropping an iterator must still end its workers."""
+
+    def __init__(self, probe: LoopProbe, loader: LoaderWatch, iterator: Any, walk: Walk | None) -> None:
+        self.probe = probe
+        self.loader = loader
+        self.workers_started = 0
+        self._has_workers = iterator._num_workers > 0
+        self._drift: DriftWatch | None = None
+        self._positions: dict[int, int | None] = {}
+        self._begin_epoch(iterator, self._has_workers)
+        self._generation = loader.generations
+        if self._has_workers and (iterator._persistent_workers or loader.budget.allows(reserve=0.5)):
+            walk = walk or walk_loader(iterator)
+            self._drift = DriftWatch(walk)
+        if walk and loader.epochs <= 2:
+            listed = probe.survey(walk)
+            self._positions = {entry.fd: entry.position for entry in listed if entry.kind == "file" and entry.readable}
+
+    def _begin_epoch(self, iterator: Any, fresh_workers: bool) -> None:
+        self.epoch = self.loader.begin_epoch(iterator, fresh_workers)
+        self._next_drift_check = 4
+
+    def restart(self, iterator: Any) -> None:
+        """Persistent workers begin another epoch."""
+        self._begin_epoch(iterator, fresh_workers=False)
+        self._check_drift(iterator, mid_epoch=False)
+
+    def invitation(self, iterator: Any, worker: int) -> Invitation:
+        return dataclasses.replace(
+            self.loader.invitation,
+            worker=worker,
+            generation=self._generation,
+            epoch=self.epoch.number,
+            num_workers=int(iterator._num_workers),
+            persistent=bool(iterator._persistent_workers),
+        )
+
+    def invite_running_workers(self, iterator: Any) -> None:
+        unwatched = 0
+        self.loader.pace.starts -= self._has_workers
+        self.epoch.fresh_workers = False
+        for number, process in enumerate(objects.attributes(iterator).get("_workers", ())):
+            if shared := detached_pages.pop(process.pid, None):
+                invitation = dataclasses.replace(self.invitation(iterator, number), cell_names=[])
+                shared.write_text(page.INVITATION_TEXT, json.dumps(codec.encode(invitation)))
+                shared.slots[page.ORDER] = page.REJOIN
+            else:
+                unwatched += 1
+            self.probe.workers.add(self.loader.id, self._generation, number, process, watched=bool(shared))
+        if unwatched:
+            self.probe.note(
+                "workers-not-watched",
+                f"{unwatched} worker(s) were running before dlmagic began to watch, so only their loop was seen.",
+                "Make the DataLoader again to have its workers watched.",
+            )
+
+    def next(self, original: Callable[[Any], Any], iterator: Any) -> Any:
+        __tracebackhide__ = True
+        probe, loader, epoch = self.probe, self.loader, self.epoch
+        if probe.max_batches is not None and epoch.batches >= probe.max_batches:
+            epoch.end = "cut"
+            if self._has_workers and not iterator._persistent_workers:
+                iterator._shutdown_workers()
+            self._finish()
+            raise StopIteration
+        start = perf_counter()
+        if loader.left_at:
+            work = start - loader.left_at - (probe.waited - loader.waited_when_left)  # less the waits since
+            loader.pace.work_seconds += max(work, 0.0)
+            loader.pace.working_steps += work > _WORKING_STEP + _FREEING_A_BYTE * loader.retention.batch_bytes
+        probe.begin_wait(loader.id)
+        try:
+            batch = original(iterator)
+        except BaseException as error:
+            end = perf_counter()
+            probe.end_wait(end - start)
+            with probe.shield:
+                loader.add_wait(
+                    start, end, starting=self._has_workers and isinstance(error, StopIteration) or not epoch.batches
+                )
+                self._on_error(iterator, error)
+            raise
+        end = perf_counter()
+        probe.end_wait(end - start)
+        with probe.shield:
+            loader.add_wait(start, end, starting=self._has_workers and not epoch.batches)
+            self._on_batch(iterator, batch, end)
+        loader.left_at, loader.waited_when_left = perf_counter(), probe.waited
+        return batch
+
+    def _on_batch(self, iterator: Any, batch: Any, now: float) -> None:
+        loader, epoch = self.loader, self.epoch
+        epoch.batches += 1
+        loader.batches += 1
+        if epoch.batches == 1:
+            loader.learn_lengths(iterator)
+        if loader.batches % loader.retention.stride == 0:
+            with loader.budget:
+                loader.retention.track(loader.batches, batch)
+        if self._positions:
+            self._compare_positions()
+        if epoch.batches >= self._next_drift_check:
+            self._next_drift_check *= 2
+            if loader.budget.allows(reserve=0.5):
+                with loader.budget:
+                    self._check_drift(iterator, mid_epoch=True)
+        self.probe.count_batch(now, loader.budget)
+
+    def _compare_positions(self) -> None:
+        """Between iter() and the first batch, the loop's own code has not run."""
+        moved = [fd for fd, before in self._positions.items() if descriptors.position(fd) != before]
+        self._positions = {}
+        if moved:
+            self.probe.channel.send(events.PositionsMoved(moved))
+
+    def _check_drift(self, iterator: Any, mid_epoch: bool) -> None:
+        if self._drift and (self.epoch.number <= 8 or self.loader.budget.allows()):
+            drifts = self._drift.check(walk_loader(iterator), self.epoch, mid_epoch)
+            if drifts:
+                self.probe.channel.send(events.Drifted(self.loader.id, drifts))
+
+    def _on_error(self, iterator: Any, error: BaseException) -> None:
+        self.loader.left_at = 0.0
+        self.loader.learn_lengths(iterator)
+        self._compare_positions()
+        tag = _tag_of(error)
+        if tag:
+            self.probe.channel.send(events.FailureDelivered(*tag))
+        if isinstance(error, StopIteration):
+            self.epoch.end = "exhausted" if self.epoch.end == "open" else self.epoch.end
+            self._finish()
+        elif not isinstance(error, KeyboardInterrupt):
+            self.epoch.end = "failed"
+            if not tag and self._has_workers:
+                failure = postmortem.describe("receive", error, None)
+                failure.epoch = self.epoch.number
+                self.probe.channel.send(events.Failed(self.loader.id, failure))
+            if not tag:
+                self.probe.survey(walk_loader(iterator))
+            self._finish()
+
+    def _finish(self) -> None:
+        with self.probe.shield:
+            self.probe.gauge()
+            self.probe.workers.report_exits()
+            if not self._has_workers:
+                self.loader.reporter(None).end_epoch()
+            self.loader.flush()
+
+
+def _tag_of(error: BaseException) -> tuple[int, int] | None:
+    """Which worker's failure torch has just raised again, if it is one."""
+    entries = frames.traceback_frames(error.__traceback__)
+    if not entries or entries[-1][0].f_code.co_name != "reraise":
+        return None
+    return objects.attributes(objects.frame_locals(entries[-1][0]).get("self")).get(FAILURE_TAG)
+
+
+def parent_of_workers(iterator: Any) -> int | None:
+    workers = objects.attributes(iterator).get("_workers")
+    return getattr(workers[0], "_parent_pid", None) if workers else None
+
+
+def is_foreign(iterator: Any) -> bool:
+    """Whether the iterator's workers belong to another process, from which this one was forked."""
+    return parent_of_workers(iterator) not in (None, os.getpid())

@@ -1,0 +1,1 @@
+"""The probe in a DataLoader worker process."""

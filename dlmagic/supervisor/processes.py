@@ -1,0 +1,208 @@
+"""One watched process, and the parts of the record that it fills in."""
+
+from __future__ import annotations
+
+import codecs
+import signal
+
+from dlmagic.record import bounded, secrets
+from dlmagic.record.bounded import HeadAndTail
+from dlmagic.record.faults import Failure, Stall, format_frames
+from dlmagic.record.model import Process, Worker, WorkerStatus
+from dlmagic.record.timing import Lane
+from dlmagic.supervisor.dumps import Dump
+from dlmagic.transport import events, page
+from dlmagic.transport.page import Page
+
+STREAM_KEEP = 16_000
+_FAULTS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGABRT", "SIGTRAP", "SIGSYS")
+_WINDOWS_FAULTS = {0xC0000005: "SIGSEGV", 0xC00000FD: "SIGSEGV", 0xC0000006: "SIGBUS", 0xC0000409: "SIGABRT"}
+_RECENT_FAILURES = 16
+_MOST_GENERATIONS = 64
+
+
+def signal_name(exit_code: int | None) -> str | None:
+    if exit_code is None or exit_code >= 0:
+        return _WINDOWS_FAULTS.get(exit_code or 0)
+    try:
+        return signal.Signals(-exit_code).name
+    except ValueError:
+        return f"signal {-exit_code}"
+
+
+class Streams:
+    def __init__(self) -> None:
+        self.texts = {1: HeadAndTail(STREAM_KEEP), 2: HeadAndTail(STREAM_KEEP)}
+        self.changed = False
+
+    def write_to(self, process: Process, keep: int | None = None) -> None:
+        process.stdout, process.stderr = (secrets.mask(text.text(keep)) for text in self.texts.values())
+        self.changed = False
+
+
+class WatchedProcess:
+    def __init__(self, process: Process, streams: Streams) -> None:
+        self.process = process
+        self.streams = streams
+        self.page = Page.private()
+        self.connected = self.left = False
+        self.answered = 0  # the last request for its stack
+        self.frozen = False  # dlmagic is ending it, so what happens to it now says nothing about the loader
+        self.silence = 0.0  # seconds since its pulse last ran
+        self._dump = Dump()
+        self._decoders = {fd: codecs.getincrementaldecoder("utf-8")("replace") for fd in (1, 2)}
+
+    def add_output(self, fd: int, data: bytes) -> str:
+        text = self._decoders[fd].decode(data, final=not data)
+        self.streams.texts[fd].add(text)
+        self.streams.changed = True
+        return text
+
+    def apply(self, event: events.Event) -> None:
+        """Record what the process says about itself."""
+        process = self.process
+        match event:
+            case events.OpenDescriptors():
+                process.fds, process.fd_counts, process.fd_limit = event.fds, event.counts, event.limit
+            case events.GaugesRead():
+                for gauge in event.gauges:
+                    bounded.add_gauge(process.history, gauge)
+                process.fd_limit = event.fd_limit
+            case events.DumpLine(line):
+                self._add_dump_line(line)
+            case _ if self.frozen:
+                pass
+            case events.Stalled(stall, request):
+                self.answered = self.answered if request is None else request
+                self.set_stall(stall)
+            case events.ExitCalled(frames):
+                process.crash, process.stack = frames, format_frames(frames)
+            case events.DatasetCopied(dataset) if isinstance(process, Worker):
+                process.dataset = dataset
+            case events.StrayIterator(error) if isinstance(process, Worker):
+                process.stray_iterator = error
+            case _:
+                raise TypeError(f"nothing handles {type(event).__name__}")
+
+    def set_stall(self, stall: Stall | None) -> None:
+        self.process.stall, self.process.stack = stall, format_frames(stall.frames) if stall else None
+
+    def _add_dump_line(self, line: str) -> None:
+        if not self._dump.add(line) or self.frozen:
+            return
+        if self._dump.fatal:
+            self.process.crash, self.process.stack = self._dump.frames, format_frames(self._dump.frames)
+        else:
+            self.answered = self.page.slots[page.STACK_REQUESTS]
+            self.set_stall(Stall(self.silence, self._dump.frames, self.page.phase, holds_gil=True))
+
+    def set_exit_code(self, exit_code: int) -> None:
+        self.process.exit_code, self.process.signal = exit_code, signal_name(exit_code)
+
+
+class WorkerSlot:
+    """A worker id of one loader. Each epoch may bring a new process to it."""
+
+    def __init__(self) -> None:
+        self.streams = Streams()
+        self.lane = Lane()
+        self.rates: list[float] = []
+        self.members: dict[int, WatchedWorker] = {}  # by generation
+        self.samples_of_departed = 0
+        self.counted = (0.0, 0)  # time and samples when the rate was last taken
+
+    @property
+    def samples(self) -> int:
+        return self.samples_of_departed + sum(member.page.slots[page.SAMPLES] for member in self.members.values())
+
+    def shown(self) -> WatchedWorker:
+        """The process that failed, else the latest."""
+        return max(self.members.values(), key=lambda member: (member.gravity, member.generation))
+
+    def forget_departed(self) -> None:
+        for member in self.members.values():
+            member.refresh()
+        shown = self.shown()
+        for generation, member in list(self.members.items())[:-3]:
+            # Until it has left, its last events may be unread. One that never connects must not stay for ever.
+            if member is not shown and (
+                member.left or (len(self.members) > _MOST_GENERATIONS and not member.connected)
+            ):
+                self.samples_of_departed += member.page.slots[page.SAMPLES]
+                del self.members[generation]
+
+
+class WatchedWorker(WatchedProcess):
+    def __init__(self, number: int, generation: int, slot: WorkerSlot, started: float) -> None:
+        self.worker = Worker(id=number, lane=slot.lane, rates=slot.rates)
+        super().__init__(self.worker, slot.streams)
+        self.generation = generation
+        self.slot = slot
+        self.started = started
+        self.launcher_pid: int | None = None  # as torch knows it; a virtual environment on Windows adds a process
+        self.watched = True
+        self.blamed = False  # torch said that it exited unexpectedly
+        self.detached = False
+        self.raised: dict[int, events.Failed] = {}
+
+    def add_failure(self, raised: events.Failed) -> None:
+        self.raised[raised.serial] = raised
+        if not self.frozen:
+            self.set_stall(None)  # it has moved on, and may die before it says so
+        if len(self.raised) > _RECENT_FAILURES:
+            del self.raised[next(iter(self.raised))]
+        known = self.worker.failure
+        ends_worker = raised.failure.phase in ("start", "send") or not raised.failure.error.is_a("Exception")
+        if (
+            known is None
+            or (known.delivered and raised.failure.phase == "iter")
+            or (ends_worker and known.phase not in ("start", "send"))
+        ):
+            self.show_failure(raised.failure)
+
+    def show_failure(self, failure: Failure) -> None:
+        self.worker.failure, self.worker.traceback = failure, failure.error.format()
+
+    @property
+    def gravity(self) -> int:
+        worker = self.worker
+        if worker.status in ("crashed", "killed", "exited"):
+            return 3
+        if worker.failure and (worker.failure.delivered or worker.failure.lost):
+            return 2
+        return int(bool(worker.stray_iterator))
+
+    def refresh(self) -> None:
+        worker, failure = self.worker, self.worker.failure
+        if not self.frozen or worker.phase == "start":
+            worker.phase = "idle" if self.page.phase == "done" else self.page.phase
+            worker.last_index = self.page.index
+        # A worker goes on prefetching after an error. Only a death or a real stall there matters more.
+        overtaken = worker.signal or (worker.stall and worker.stall.seconds >= 0.5)
+        if failure and failure.sample and not overtaken:
+            worker.last_index = failure.sample.index
+        elif failure and failure.batch and not overtaken:
+            worker.last_index = failure.batch[-1]
+        worker.status = self._status()
+
+    def _status(self) -> WorkerStatus:
+        worker, phase = self.worker, self.page.phase
+        exited = bool(worker.failure and worker.failure.error.is_a("SystemExit")) or bool(
+            worker.crash and not self._dump.fatal
+        )
+        ended_by_torch = worker.signal == "SIGTERM" and phase in ("start", "done")
+        if worker.signal and not self.frozen and not ended_by_torch or self._dump.fatal:
+            return "crashed" if worker.signal in _FAULTS or self._dump.fatal else "killed"
+        if exited:
+            return "exited"
+        if worker.failure:
+            return "failed"
+        if self.detached or not self.watched:
+            return "detached"
+        if worker.exit_code is None and not self.left:
+            if worker.stall and worker.stall.seconds >= 1 and phase != "idle":
+                return "stalled"
+            return "fetching" if phase in ("fetch", "collate") else "idle" if phase in ("idle", "done") else "starting"
+        if not self.frozen and not ended_by_torch and (worker.exit_code or self.blamed):
+            return "exited"
+        return "finished" if worker.phase == "idle" else "stopped"

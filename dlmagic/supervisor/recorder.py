@@ -1,0 +1,257 @@
+"""Builds the record from the probes' events."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Iterator
+
+from dlmagic.record import bounded
+from dlmagic.record.faults import Error
+from dlmagic.record.model import Epoch, Finding, Identity, Loader, Run, Worker
+from dlmagic.supervisor.processes import Streams, WatchedProcess, WatchedWorker, WorkerSlot
+from dlmagic.transport import events
+
+_FIRST_LOADERS = _LAST_LOADERS = 25
+_FIRST_EPOCHS, _LAST_EPOCHS = 4, 2
+_MAX_NOTES = 20
+
+
+class Recorder:
+    def __init__(self, run: Run, began: float) -> None:
+        self.run = run
+        self.began = began
+        self.cell = WatchedProcess(run.process, Streams())
+        self.worker_slots: dict[int, dict[int, WorkerSlot]] = {}
+        self.exception: events.PackedException | None = None  # of the cell's error
+        self.error_is_direct = False  # the cell's error is the very one that a loader raised
+        self.last_raised: dict[int, events.Failed] = {}  # by loader: what it last raised in the loop
+        self._loaders: dict[int, Loader] = {}
+        self._moved: set[int] = set()
+        self._deliveries: list[tuple[int, int]] = []
+
+    def members(self) -> list[WatchedWorker]:
+        return [
+            member
+            for worker_slots in self.worker_slots.values()
+            for slot in worker_slots.values()
+            for member in slot.members.values()
+        ]
+
+    def launched_as(self, pid: int) -> Iterator[tuple[int, WatchedWorker]]:
+        """The worker that torch knows by this PID, if it is still in the record, with its loader's id."""
+        for loader, worker_slots in self.worker_slots.items():
+            for slot in worker_slots.values():
+                yield from ((loader, member) for member in slot.members.values() if member.launcher_pid == pid)
+
+    def member(self, loader: int, generation: int, number: int) -> WatchedWorker:
+        """Made on first mention, which may come from the worker or from its parent."""
+        worker_slots = self.worker_slots.setdefault(loader, {}) if self.loader(loader) else {}
+        slot = worker_slots.setdefault(number, WorkerSlot())
+        if generation not in slot.members:
+            slot.members[generation] = WatchedWorker(number, generation, slot, time.monotonic() - self.began)
+            slot.forget_departed()
+        return slot.members[generation]
+
+    def loader(self, number: int) -> Loader | None:
+        """None for one that was left out of the record."""
+        if number in self._loaders or number < max(self._loaders, default=0) - _LAST_LOADERS:
+            return self._loaders.get(number)
+        self._loaders[number] = Loader(number)
+        if len(self._loaders) > _FIRST_LOADERS + _LAST_LOADERS:
+            omitted = sorted(self._loaders)[_FIRST_LOADERS]
+            for table in (self._loaders, self.worker_slots, self.last_raised):
+                table.pop(omitted, None)
+            self.run.loaders_omitted = max(self._loaders) + 1 - len(self._loaders)
+        self.run.loaders = [self._loaders[key] for key in sorted(self._loaders)]
+        return self._loaders.get(number)
+
+    def apply(self, sender: WatchedProcess, event: events.Event) -> None:
+        match event:
+            case events.LoaderEvent():
+                if loader := self.loader(event.loader):
+                    self._apply_to_loader(loader, sender, event)
+            case events.Note(finding):
+                self.note(finding)
+            case events.EnvironmentSeen(facts):
+                self.run.environment.update(facts)
+            case events.WorkerStarting():
+                self.member(event.loader, event.generation, event.worker).started = event.time
+            case events.WorkerStarted():
+                member = self.member(event.loader, event.generation, event.worker)
+                member.worker.pid, member.watched = member.worker.pid or event.pid, event.watched
+                member.launcher_pid = event.pid
+            case events.WorkerReady(ready) if isinstance(sender, WatchedWorker):
+                lane, span = sender.slot.lane, [round(sender.started, 4), round(ready, 4)]
+                lane.starting = bounded.join_spans([*lane.starting, [*span, round(span[1] - span[0], 4)]], 16)
+            case events.WorkerEnded(pid, exit_code):
+                for _, member in self.launched_as(pid):
+                    if member.worker.exit_code is None:
+                        member.set_exit_code(exit_code)
+            case events.PositionsMoved(fds):
+                self._moved.update(fds)
+            case events.FailureDelivered(pid, serial):
+                self._deliveries = [*self._deliveries[-64:], (pid, serial)]
+                self._match_deliveries()
+            case events.FailureLost(serial, error) if isinstance(sender, WatchedWorker):
+                if raised := sender.raised.get(serial):
+                    raised.failure.lost = error
+                    if not (sender.worker.failure and sender.worker.failure.lost):
+                        sender.show_failure(raised.failure)
+            case events.CodeRaised():
+                self.run.error, self.exception, self.error_is_direct = event.error, event.exception, event.direct
+                if event.loader in self._loaders:
+                    self._loaders[event.loader].fatal = True
+                self._blame(event.error)
+            case events.LoadersAdopted(first_id, loaders):
+                for number, adopted in enumerate(loaders, first_id):
+                    if loader := self.loader(number):
+                        vars(loader).update(vars(adopted), id=number, fatal=False)
+            case _:
+                sender.apply(event)
+
+    def _apply_to_loader(self, loader: Loader, sender: WatchedProcess, event: events.LoaderEvent) -> None:
+        match event:
+            case events.LoaderSeen():
+                loader.name, loader.dataset, loader.settings = event.name, event.dataset, event.settings
+                loader.stream, loader.source = event.stream, event.source
+            case events.LengthsKnown():
+                loader.length, loader.epoch_length = event.length, event.epoch_length
+            case events.Counted():
+                loader.epochs, loader.batches = event.epochs, event.batches
+            case events.Progress():
+                _add_progress(loader, event)
+            case events.Fetched():
+                self._add_fetches(loader, sender, event)
+            case events.Failed():
+                self._add_failure(loader, sender, event)
+            case events.HoldingsFound():
+                known = {(holding.kind, holding.path): holding for holding in loader.holdings}
+                loader.holdings += [new for new in event.holdings if (new.kind, new.path) not in known]
+                del loader.holdings[32:]
+            case events.Drifted():
+                loader.drifts = (loader.drifts + event.drifts)[:16]
+            case events.SampleLocated(_, origin):
+                for member in self.members():
+                    if member.worker.exit_code and member.page.phase == "fetch" and member.page.index == origin.index:
+                        member.worker.last_sample = origin
+
+    def note(self, note: Finding) -> None:
+        if len(self.run.notes) < _MAX_NOTES and all(known.title != note.title for known in self.run.notes):
+            self.run.notes.append(note)
+
+    def _match_deliveries(self) -> None:
+        """The worker's account of a failure and the loop's word that it arrived come in either order."""
+        for loader, worker_slots in self.worker_slots.items() if self._deliveries else ():
+            for member in (member for slot in worker_slots.values() for member in slot.members.values()):
+                for pid, serial in list(self._deliveries):
+                    if pid == member.worker.pid and (raised := member.raised.get(serial)):
+                        self._deliveries.remove((pid, serial))
+                        raised.failure.delivered, self.last_raised[loader] = True, raised
+                        member.show_failure(raised.failure)
+
+    def _blame(self, error: Error) -> None:
+        for each in error.chain():
+            if named := re.match(r"DataLoader worker \(pid(?:\(s\))? ([\d, ]+)\)", each.message):
+                for member in self.members():
+                    member.blamed |= str(member.launcher_pid) in named[1].split(", ")
+
+    def _add_fetches(self, loader: Loader, sender: WatchedProcess, event: events.Fetched) -> None:
+        loader.cost.merge(event.cost)
+        loader.content.merge(event.content)
+        if event.share and (epoch := _epoch(loader, event.epoch)):
+            others = [known for known in epoch.shares if known.worker != event.share.worker]
+            epoch.shares = sorted([*others, event.share], key=lambda each: each.worker or 0)
+        if event.worker is not None:
+            if not isinstance(sender, WatchedWorker):
+                sender = self._thread_worker(loader, event.worker)
+                sender.slot.samples_of_departed += event.cost.samples
+            sender.slot.lane.active = bounded.join_spans(sender.slot.lane.active + event.spans)
+
+    def _thread_worker(self, loader: Loader, number: int) -> WatchedWorker:
+        """A worker that is a thread of the loop's process."""
+        member = self.member(loader.id, 0, number)
+        member.worker.pid, member.left = self.run.process.pid, True
+        member.worker.dataset = Identity(loader.dataset.type, loader.dataset.address, "same-object")
+        member.page = self.cell.page
+        return member
+
+    def _add_failure(self, loader: Loader, sender: WatchedProcess, event: events.Failed) -> None:
+        if isinstance(sender, WatchedWorker):
+            sender.add_failure(event)
+            self._match_deliveries()
+            return
+        event.failure.delivered = True
+        if event.worker is not None:
+            self._thread_worker(loader, event.worker).show_failure(event.failure)
+        else:
+            loader.failure, self.last_raised[loader.id] = event.failure, event
+        self._blame(event.failure.error)
+
+    def refresh(self) -> None:
+        """Bring in what the pages say, and what follows from events of different processes."""
+        self.run.seconds = round(time.monotonic() - self.began, 3)
+        if self.cell.streams.changed:
+            self.cell.streams.write_to(self.run.process)
+        for entry in self.run.process.fds:
+            entry.moved_while_waiting = entry.fd in self._moved
+        for loader in self.run.loaders:
+            if worker_slots := self.worker_slots.get(loader.id):
+                self._refresh_workers(loader, worker_slots)
+            if worker_slots or not loader.workers:
+                loader.samples = sum(worker.samples for worker in loader.workers) or loader.cost.samples
+
+    def _refresh_workers(self, loader: Loader, worker_slots: dict[int, WorkerSlot]) -> None:
+        members = [member for slot in worker_slots.values() for member in slot.members.values()]
+        for member in members:
+            member.refresh()
+        before, loader.workers = (
+            loader.workers,
+            [worker_slots[number].shown().worker for number in sorted(worker_slots)],
+        )
+        for worker in loader.workers:
+            slot = worker_slots[worker.id]
+            worker.samples = slot.samples
+            if slot.streams.changed or not any(worker is known for known in before):
+                slot.streams.write_to(worker)
+            keep_evidence(worker, [member.worker for member in slot.members.values()] + before)
+        link_shared_descriptors(loader.workers, self.run)
+
+
+def _add_progress(loader: Loader, event: events.Progress) -> None:
+    loader.batches, loader.pace, loader.retained_batches = event.batches, event.pace, event.retained_batches
+    loader.batch_bytes, loader.batch_tensors = event.batch_bytes, event.batch_tensors
+    new = event.epoch
+    if epoch := _epoch(loader, new.number):
+        vars(epoch).update(vars(new), shares=epoch.shares)
+    if new.number >= loader.epochs:
+        loader.epochs, loader.epoch_batches = new.number, new.batches
+    loader.lane.starting = bounded.join_spans(loader.lane.starting + event.lane.starting, 16)
+    loader.lane.active = bounded.join_spans(loader.lane.active + event.lane.active)
+
+
+def _epoch(loader: Loader, number: int) -> Epoch | None:
+    if all(epoch.number != number for epoch in loader.passes):
+        passes = sorted([*loader.passes, Epoch(number)], key=lambda epoch: epoch.number)
+        loader.passes = passes[:_FIRST_EPOCHS] + passes[_FIRST_EPOCHS:][-_LAST_EPOCHS:]
+    return next((epoch for epoch in loader.passes if epoch.number == number), None)
+
+
+def keep_evidence(worker: Worker, earlier: list[Worker]) -> None:
+    """Use of an inherited descriptor in one epoch still counts when the next epoch's process is shown."""
+    for entry in worker.fds:
+        for known in (old for other in earlier if other.id == worker.id and other is not worker for old in other.fds):
+            if entry.inherited and (known.fd, known.target) == (entry.fd, entry.target):
+                entry.moved, entry.used = max(entry.moved, known.moved), known.used or entry.used
+
+
+def link_shared_descriptors(workers: list[Worker], run: Run) -> None:
+    holders: dict[tuple[int, str], list[int]] = {}
+    for worker in workers:
+        for entry in worker.fds:
+            if entry.inherited and worker.pid:
+                holders.setdefault((entry.fd, entry.target), []).append(worker.pid)
+    for process in (run.process, *workers):
+        for entry in process.fds:
+            if (entry.inherited or process is run.process) and (pids := holders.get((entry.fd, entry.target))):
+                entry.shared_with = [pid for pid in (run.process.pid, *pids) if pid and pid != process.pid][:17]

@@ -1,0 +1,1 @@
+"""The operating system: processes, limits, cores, memory, descriptors and streams."""

@@ -1,0 +1,1 @@
+"""Carries events and output from a watched process to the supervisor, on POSIX and on Windows."""

@@ -1,0 +1,347 @@
+"""Everything that a watched process can tell the supervisor. `wire.py` turns these into bytes and back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from dlmagic.record.faults import Error, Failure, Frame, Stall
+from dlmagic.record.model import Environment, Epoch, Finding, Identity, Loader, Settings, Source
+from dlmagic.record.samples import Content, Origin
+from dlmagic.record.state import Descriptor, DescriptorKind, Drift, Holding, Share
+from dlmagic.record.timing import Cost, Gauge, Lane, Pace
+
+# How long the kernel waits for a step of a subprocess's shutdown: "long" for what an interpreter would wait for,
+# "brief" for the rest, and "own" for dlmagic's own work.
+Patience = Literal["long", "brief", "own"]
+
+
+@dataclass
+class Invitation:
+    """Tells a process how to connect to the supervisor, and which part of the run it is."""
+
+    address: str = ""
+    token: str = ""
+    began: float = 0.0  # time.monotonic() at the run's start
+    outlives: bool = False  # workers may outlive the run, so they must be able to get their own streams back
+    loader: int = 0  # the rest is for whoever fetches
+    worker: int | None = None
+    generation: int = 0  # counts the times that this loader's workers were started
+    epoch: int = 1
+    num_workers: int = 0
+    persistent: bool = False
+    length: int | None = None
+    distributed: bool = False
+    cell_names: list[str] = field(default_factory=list)  # names that the code around the loop mentions
+
+
+@dataclass
+class PackedException:
+    """The plain parts of an exception, from which the kernel builds one like it."""
+
+    qualname: str
+    message: str
+    arguments: list[Any] | None = None  # None if some are not plain data
+    attributes: dict[str, Any] = field(default_factory=dict)
+
+
+class Event:
+    """Subclasses are dataclasses of plain data. On the wire, each goes by the name of its class."""
+
+
+@dataclass
+class Hello(Event):
+    token: str
+    pid: int
+    loader: int
+    worker: int | None  # None for the loop's process
+    generation: int
+    page: str = ""  # on Windows: the name of its shared page,
+    stream: int = 0  # which of its pipes this is: 0 for events, else 1 or 2,
+    streams: int = 0  # and how many carry output
+
+
+# Output.
+
+
+@dataclass
+class Printed(Event):
+    """By the cell's Python code."""
+
+    fd: int
+    text: str
+
+
+@dataclass
+class WorkerPrinted(Event):
+    """By a worker whose descriptors 1 and 2 could not be captured."""
+
+    fd: int
+    text: str
+
+
+@dataclass
+class JupyterMessage(Event):
+    """A display, a result or a widget's message, for the kernel to send."""
+
+    type: str
+    content: dict[str, Any]
+    metadata: dict[str, Any]
+    buffers: list[str]  # base64
+
+
+@dataclass
+class Custom(Event):
+    """Plain data for `Frontend.custom`, such as an experiment's results."""
+
+    payload: Any
+
+
+# About the process that sends them.
+
+
+@dataclass
+class DumpLine(Event):
+    """A line that faulthandler wrote."""
+
+    line: str
+
+
+@dataclass
+class OpenDescriptors(Event):
+    fds: list[Descriptor]
+    counts: dict[DescriptorKind, int]
+    limit: int | None
+
+
+@dataclass
+class GaugesRead(Event):
+    gauges: list[Gauge]
+    fd_limit: int | None
+
+
+@dataclass
+class Stalled(Event):
+    stall: Stall | None  # None once it is moving again
+    request: int | None = None  # the supervisor's request for a stack that this answers
+
+
+@dataclass
+class ExitCalled(Event):
+    frames: list[Frame]
+
+
+@dataclass
+class DatasetCopied(Event):
+    dataset: Identity
+
+
+@dataclass
+class StrayIterator(Event):
+    """The worker finalised or used another process's iterator."""
+
+    error: Error
+
+
+@dataclass
+class WorkerReady(Event):
+    time: float
+
+
+@dataclass
+class FailureLost(Event):
+    """The worker could not send one of its failures to the loop."""
+
+    serial: int
+    error: Error
+
+
+# From the loop's process, about its workers.
+
+
+@dataclass
+class WorkerStarting(Event):
+    loader: int
+    generation: int
+    worker: int
+    time: float
+
+
+@dataclass
+class WorkerStarted(Event):
+    loader: int
+    generation: int
+    worker: int
+    pid: int
+    watched: bool
+
+
+@dataclass
+class WorkerEnded(Event):
+    pid: int
+    exit_code: int
+
+
+@dataclass
+class FailureDelivered(Event):
+    """torch has raised a worker's failure in the loop."""
+
+    pid: int
+    serial: int
+
+
+@dataclass
+class PositionsMoved(Event):
+    """These files' positions moved while only workers ran."""
+
+    fds: list[int]
+
+
+# About one loader.
+
+
+@dataclass
+class LoaderEvent(Event):
+    loader: int
+
+
+@dataclass
+class LoaderSeen(LoaderEvent):
+    name: str
+    dataset: Identity
+    settings: Settings
+    stream: bool = False
+    source: Source = field(default_factory=Source)
+
+
+@dataclass
+class LengthsKnown(LoaderEvent):
+    length: int | None
+    epoch_length: int | None
+
+
+@dataclass
+class Counted(LoaderEvent):
+    """All the progress that is known of an unfamiliar torch's loader."""
+
+    epochs: int
+    batches: int
+
+
+@dataclass
+class Progress(LoaderEvent):
+    epoch: Epoch
+    lane: Lane  # new spans only
+    batches: int
+    pace: Pace
+    retained_batches: int
+    batch_bytes: int
+    batch_tensors: int
+
+
+@dataclass
+class Fetched(LoaderEvent):
+    """What the checks found. `content`, `cost` and `spans` cover the time since the last one."""
+
+    worker: int | None
+    epoch: int
+    share: Share | None
+    content: Content
+    cost: Cost
+    spans: list[list[float]]
+
+
+@dataclass
+class Failed(LoaderEvent):
+    failure: Failure
+    worker: int | None = None
+    serial: int = 0  # counts the sender's failures
+    exception: PackedException | None = None
+    snapshot: str = ""  # the random state before it, for %dlreplay
+
+
+@dataclass
+class HoldingsFound(LoaderEvent):
+    holdings: list[Holding]
+
+
+@dataclass
+class Drifted(LoaderEvent):
+    drifts: list[Drift]
+
+
+@dataclass
+class SampleLocated(LoaderEvent):
+    """The sample that a worker died on."""
+
+    origin: Origin
+
+
+# About the run.
+
+
+@dataclass
+class Note(Event):
+    finding: Finding
+
+
+@dataclass
+class EnvironmentSeen(Event):
+    facts: Environment
+
+
+@dataclass
+class CellCompiled(Event):
+    file: str
+    text: str
+    cell: int | None
+
+
+@dataclass
+class LoadersAdopted(Event):
+    """A watch inside this one has ended, and hands over what it saw."""
+
+    first_id: int
+    loaders: list[Loader]
+
+
+@dataclass
+class CodeRaised(Event):
+    """The error that ended the user's code."""
+
+    error: Error
+    exception: PackedException
+    loader: int | None  # the one that it came out of
+    direct: bool  # it is the very error that the loader raised, not one that followed
+
+
+# The end of a subprocess, in order.
+
+
+@dataclass
+class CodeEnded(Event):
+    failed: bool
+
+
+@dataclass
+class ShutdownStep(Event):
+    what: str
+    patience: Patience
+
+
+@dataclass
+class Keeping(Event):
+    """It has begun to write the names of --keep."""
+
+
+@dataclass
+class Kept(Event):
+    left: dict[str, str]  # what could not be copied, and why
+    start: int | None = None  # where the buffers begin in the handover file; None if nothing was written
+    layout: list[Any] = field(default_factory=list)  # each buffer's kind and size
+    hooks: int | None = None  # torch's next id for a hook
+
+
+@dataclass
+class Done(Event):
+    failed: bool
