@@ -7,6 +7,7 @@ import importlib
 import pkgutil
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from dlmagic.adapters.base import Adapter
 
@@ -19,8 +20,11 @@ _GENERAL = Adapter()
 
 def for_classes(classes: Sequence[type]) -> Adapter:
     """The adapter that lists one of these classes, or else one that knows nothing."""
-    for adapter in ALL:
-        for module, _, name in (path.rpartition(".") for path in adapter.classes):
-            if getattr(sys.modules.get(module), name, None) in classes:
-                return adapter
-    return _GENERAL
+    return next((each for each in ALL if any(_loaded(path) in classes for path in each.classes)), _GENERAL)
+
+
+def _loaded(path: str) -> object:
+    """The class, if its module has been imported. getattr() would make a lazy module import itself."""
+    module, _, name = path.rpartition(".")
+    found = sys.modules.get(module)
+    return object.__getattribute__(found, "__dict__").get(name) if issubclass(type(found), ModuleType) else None

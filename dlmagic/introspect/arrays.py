@@ -49,7 +49,7 @@ def is_numpy_scalar(value: Any) -> bool:
 
 
 def _without_overrides(tensor: Any) -> Any:
-    """Neither a subclass nor a mode, such as `with torch.device(...)`, may see the probe's questions."""
+    """Turns `__torch_function__` off, so that no subclass or mode sees the probe's calls."""
     torch = sys.modules["torch"]
     plain = type(tensor) is torch.Tensor and not torch._C._len_torch_function_stack()
     return _PLAIN if plain else torch._C.DisableTorchFunction()
@@ -65,7 +65,7 @@ def attribute(array: Any, name: str) -> Any:
 
 @per_class
 def dispatches(cls: type) -> bool:
-    """Wrapper subclasses and fake tensors compute in Python. Their address, if they give one, points at nothing."""
+    """Whether a tensor class computes in Python, as fake tensors do. Its data pointer then points at nothing."""
     tensor = sys.modules["torch"].Tensor
     return any("__torch_dispatch__" in vars(base) for base in cls.__mro__ if base not in tensor.__mro__)
 
@@ -78,13 +78,13 @@ def _dtype_name(dtype: Any) -> str:
 
 
 def dtype_of(value: Any) -> str:
-    """Empty for what is neither an array nor a numpy scalar."""
+    """The name of the dtype of an array or a numpy scalar; empty for anything else."""
     family = _family(type(value))
     return _dtype_name(value.dtype if family == "scalar" else attribute(value, "dtype")) if family else ""
 
 
 def shape_of(value: Any) -> list[int]:
-    """Empty where it has no plain one, as for a nested tensor."""
+    """The shape; empty where it is not plain numbers, as for a nested tensor."""
     if is_tensor(value) and attribute(value, "is_nested"):
         return []
     shape = list(attribute(value, "shape"))
@@ -104,7 +104,7 @@ def nbytes(value: Any) -> int:
 
 
 def held_bytes(value: Any) -> int:
-    """A small view keeps the whole of its base alive."""
+    """The bytes that an array keeps alive, which for a view are those of its whole base."""
     base = attribute(value, "_base" if is_tensor(value) else "base")
     return nbytes(base if is_array(base) else value)
 
@@ -141,7 +141,7 @@ def view(value: Any) -> Any:
 
 
 def _is_unmapped(array: Any) -> bool:
-    """Reading a map that was closed, or whose file has been cut short, kills the process."""
+    """Whether its memory map is closed or its file cut short. Reading it would kill the process."""
     mapped = backing_map(array)
     if mapped is None or mapped.closed:
         return mapped is not None
@@ -159,7 +159,7 @@ def numbers(value: Any) -> Any:
 
 
 def digest(array: Any, limit: int | None = None) -> int:
-    """With `limit`, only about that many evenly spread elements count."""
+    """A checksum of an array's content. With `limit`, of about that many evenly spread elements."""
     if limit and array.size > limit:
         array = array.flat[:: array.size // limit | 1]
     if array.dtype.hasobject:
@@ -168,7 +168,7 @@ def digest(array: Any, limit: int | None = None) -> int:
 
 
 def digest_scalars(values: Any) -> int:
-    """Of builtin scalars, or a list of them. repr() would refuse an int of more than 4,300 digits."""
+    """A checksum of a builtin scalar or a list of them. repr() would refuse an int of over 4,300 digits."""
     return zlib.crc32(marshal.dumps(values, 2))  # later versions also record which objects are shared
 
 
@@ -192,7 +192,7 @@ def backing_map(value: Any) -> Any:
 
 
 def storage_of(tensor: Any) -> Any:
-    """None for a sparse or other tensor that has no single storage."""
+    """A tensor's untyped storage; None if it has no single one, as a sparse tensor."""
     if not dispatches(type(tensor)):
         with _without_overrides(tensor), contextlib.suppress(RuntimeError):
             return sys.modules["torch"].Tensor.untyped_storage(tensor)

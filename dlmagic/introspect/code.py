@@ -32,7 +32,7 @@ def per_class(function: F) -> F:
 
 
 def forget_classes() -> None:
-    """Call it after a run, or a class that the user has deleted would live on, with its data and its open files."""
+    """Empties those caches, which would keep a class that the user has deleted alive, with its data."""
     for cache in _caches:
         cache.cache_clear()
 
@@ -86,7 +86,7 @@ def lookup(cls: type, name: str) -> Any:
 
 
 def inherits(cls: type, method: str, module: str, name: str) -> bool:
-    """Whether the class has that method as a library's class defines it, and not an override."""
+    """Whether the class has a library class's own version of a method, and not an override."""
     base = getattr(sys.modules.get(module), name, None)
     return base is not None and lookup(cls, method) is vars(base).get(method)
 
@@ -118,7 +118,7 @@ def names(code: CodeType) -> frozenset[str]:
 
 @functools.lru_cache(4096)
 def global_names(code: CodeType) -> tuple[str, ...]:
-    """The globals alone: `self.x` must not be taken for a notebook's `x`."""
+    """The global variables that the code uses. Unlike `names`, it does not take `self.x` for a global `x`."""
     uses = ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL")
     return tuple(dict.fromkeys(i.argval for part in nested(code) for i in instructions(part) if i.opname in uses))
 

@@ -59,7 +59,7 @@ def remember_jupyter_descriptors() -> None:
 
 
 def remember_torch_pipes(walk: Walk) -> None:
-    """In a new worker: the pipes that it came with, and that nothing of the user's holds, are torch's queues."""
+    """In a new worker, notes torch's queues: the inherited pipes that no object of the user's holds."""
     held = holders(walk)
     for fd in proc.open_descriptors():
         with proc.may_fail:
@@ -100,7 +100,7 @@ def position(fd: int) -> int | None:
 
 
 def status_of(fd: int) -> os.stat_result | None:
-    """None if it has been closed."""
+    """`os.fstat`, or None if the descriptor has been closed."""
     with proc.may_fail:
         return os.fstat(fd)
     return None
@@ -124,6 +124,7 @@ def survey(walk: Walk | None) -> tuple[list[Descriptor], dict[DescriptorKind, in
 
 
 def classify(fd: int, status: os.stat_result, node: Node | None = None) -> tuple[DescriptorKind, str]:
+    """A descriptor's kind and target. `node` is the user's object that holds it, if there is one."""
     if fd <= 2 or fd in own_descriptors:
         return "standard" if fd <= 2 else "dlmagic", ""
     if not node and (fd, status.st_ino) in jupyter_descriptors:
@@ -168,7 +169,7 @@ def _describe(fd: int, kind: DescriptorKind, target: str, node: Node | None) -> 
 
 
 def access(fd: int, node: Node | None = None) -> tuple[bool, bool]:
-    """Whether it is open for reading, and for writing."""
+    """Whether the descriptor is open for reading, and whether for writing."""
     if node and type(node.value) is io.FileIO:
         return node.value.readable(), node.value.writable()
     if sys.platform == "win32":

@@ -20,7 +20,7 @@ _MAX_MESSAGE = 4000
 _IPYTHON_7_NAME = re.compile(r"<ipython-input-(\d+)-")
 RUNNERS = ("run_code", "_bootstrap", "_bootstrap_inner")  # the frames above these are IPython's or the parent's
 
-cell_numbers: dict[str, int] = {}  # by file name, for the cells that dlmagic runs
+cell_numbers: dict[str, int] = {}  # by file name, for the cells that dlmagic runs; it lasts as linecache does
 
 
 def locate(file: str, line: int, function: str) -> Frame:
@@ -54,7 +54,7 @@ def expression_at(body: CodeType, instruction: int) -> str:
 
 
 def live_stack(frame: FrameType | None) -> list[FrameType]:
-    """Outermost first, from where the cell or the worker began."""
+    """A thread's frames, outermost first, from where the cell or the worker began and without dlmagic's."""
     stack = []
     while frame and (frame.f_code.co_name not in RUNNERS or code.is_user_file(frame.f_code.co_filename)):
         if not code.is_own_file(frame.f_code.co_filename):

@@ -1,4 +1,4 @@
-"""Random generators: their states, and whether two states lie on one stream of numbers."""
+"""Finding the random generators that a dataset holds, and reading and setting their states."""
 
 from __future__ import annotations
 

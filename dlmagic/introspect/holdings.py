@@ -1,4 +1,4 @@
-"""Picking out of a walk the things that do not survive a fork or a pickle."""
+"""Finds the locks, thread pools, connections and large containers in a walk. They matter across a fork."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ MANY_OBJECTS = 5000
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
 _HANDLE_VERBS = {"read", "seek", "begin", "cursor", "execute", "fetch", "recv", "demux", "query"}
 
+# Both are facts about this process, set once when it is forked.
 # Threads that were running when this process was forked, by id(); True if the fork was dlmagic's own.
 lost_threads: dict[int, bool] = {}
 lost_pools: list[str] = []  # the packages whose pools dlmagic's own fork left without threads
@@ -28,7 +29,7 @@ def running_threads() -> list[int]:
 
 @per_class
 def is_native_handle(cls: type) -> bool:
-    """A type from an extension module that is opened, used and closed, like a database connection."""
+    """Whether the class is a native one that is opened, read and closed, like a database connection."""
     if code.module_of(cls).partition(".")[0] in ("_io", "io", "builtins", "socket", "_socket", "mmap"):
         return False
     native = {name for base in cls.__mro__ for name, item in vars(base).items() if type(item) is not FunctionType}

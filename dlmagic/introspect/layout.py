@@ -1,4 +1,4 @@
-"""The parts of a sample or a batch."""
+"""Splits a sample or a batch into its fields, and describes and checksums each."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def _flatten(value: Any, path: str, parts: Parts, depth: int) -> None:
 
 
 def element_type(value: Any) -> str:
-    """An array's dtype; for a mapping its keys, which must agree between samples just as dtypes must."""
+    """An array's dtype, or a mapping's keys. Either must agree between samples for them to be batched."""
     if role(type(value)) == "mapping":
         return ", ".join(sorted(k if type(k) is str else objects.brief(k) for k, _ in objects.items(value, MAX_FIELDS)))
     return arrays.dtype_of(value)
@@ -75,7 +75,7 @@ def variant(value: Any) -> Variant:
 
 
 def digest(value: Any) -> int | None:
-    """Of one part's own content; None where it cannot be read."""
+    """A checksum of one field's own content; None where it cannot be read."""
     kind = role(type(value))
     if kind == "array":
         array = arrays.view(value)

@@ -18,7 +18,8 @@ _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": op
 _OLD_OPERATORS = {"ADD": "+", "SUBTRACT": "-", "MULTIPLY": "*", "FLOOR_DIVIDE": "//", "SUBSCR": "[]"}
 _NO_EFFECT = ("RESUME", "PRECALL", "PUSH_NULL", "NOP", "EXTENDED_ARG", "COPY_FREE_VARS")
 
-_answers: dict[int, tuple[weakref.ref[Any], int]] = {}  # what len() last gave to torch, by the object's id
+# What len() last gave to torch, by the object's id. It comes and goes with the patches, which are the process's.
+_answers: dict[int, tuple[weakref.ref[Any], int]] = {}
 
 
 class _Unknown(Exception):
@@ -34,7 +35,7 @@ def known_length(value: Any) -> int | None:
 
 
 def epoch_length(sampler: Any) -> int | None:
-    """Of an iterator's index sampler."""
+    """The batches in an epoch, from an iterator's index sampler."""
     if not code.inherits(type(sampler), "__len__", "torch.utils.data.sampler", "BatchSampler"):
         return known_length(sampler)
     stored = objects.attributes(sampler)
@@ -48,7 +49,7 @@ def in_batches(samples: int | None, size: Any, drop_last: Any) -> int | None:
 
 
 def overhear(patches: Patches) -> None:
-    """Note the answer whenever torch's samplers, or len(loader), ask for a length."""
+    """Notes the answer whenever torch's samplers, or `len(loader)`, call `__len__`."""
     from torch.utils.data import DataLoader, sampler
 
     patches.set(sampler, "len", _len)

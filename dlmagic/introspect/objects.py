@@ -100,7 +100,7 @@ def frame_locals(frame: FrameType) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def frames_of(thread: int) -> Iterator[None]:
-    """For reading the frames of another thread, which must then call `release_snapshots`."""
+    """Lets this thread read the frames of another, which must later call `release_snapshots`."""
     _reading.owner = thread
     try:
         yield

@@ -18,7 +18,7 @@ class _Nowhere:
 
 
 class _Trial(pickle.Pickler):
-    """Skips tensors, arrays and multiprocessing's own objects, which cost memory or descriptors to pickle."""
+    """A pickler that skips tensors, arrays and multiprocessing's objects, which cost memory or descriptors."""
 
     def persistent_id(self, value: Any) -> int | None:
         if arrays.requires_grad(value) and not value.is_leaf:
@@ -49,7 +49,7 @@ def _parts(value: Any) -> list[tuple[str, Any]]:
 
 
 def find_culprit(roots: dict[str, Any]) -> Culprit | None:
-    """Descend for as long as some part fails too. A library's handle is named, not the lock inside it."""
+    """The innermost part of the roots that cannot be pickled. A library's handle is named, not its lock."""
     path, value = next(((name, root) for name, root in roots.items() if _fails(root)), ("", None))
     seen = {id(value)}
     while path and len(seen) < 24:

@@ -58,7 +58,7 @@ class Node:
 
 
 class Walk:
-    """Holds strong references, so it must not outlive the check that made it."""
+    """The objects that can be reached from the roots, breadth first. It keeps them alive, so drop it soon."""
 
     skipped_methods: tuple[str, ...] = _NOT_FETCHING
 
@@ -100,7 +100,7 @@ class Walk:
         return found
 
     def _can_wait(self, value: Any) -> bool:
-        """Whether its parts come after all else, so that they cannot use up the limit."""
+        """Whether to visit its parts last, so that they cannot use up the limit."""
         return False
 
     def _is_opaque(self, cls: type) -> bool:
@@ -120,7 +120,7 @@ class Walk:
         return stored
 
     def _hides_parts(self, cls: type) -> bool:
-        """Whether only the collector can list them, as for csv.reader and islice."""
+        """Whether only the garbage collector can list its parts, as for csv.reader and islice."""
         return not cls.__dictoffset__ and not code.is_user_class(cls) and not objects.container_base(cls)
 
     def _children(self, node: Node) -> Iterator[Node]:

@@ -24,7 +24,7 @@ class HeadAndTail:
         self.dropped += len(tail) - len(self.tail)
 
     def text(self, keep: int | None = None) -> str:
-        """With `keep`, at most that many characters from each end."""
+        """The text, with at most `keep` characters from each end."""
         keep = self.keep if keep is None else max(1, min(keep, self.keep))
         held = self.head + self.tail
         dropped = self.dropped + len(held) - 2 * keep
@@ -50,7 +50,7 @@ def join_spans(spans: list[list[float]], limit: int = MAX_SPANS) -> list[list[fl
 
 
 def add_gauge(history: list[Gauge], gauge: Gauge) -> None:
-    """Keep the first, the last and an even spread between them."""
+    """Adds a reading, and thins the history to the first, the last and an even spread between them."""
     history.append(gauge)
     if len(history) > MAX_GAUGES:
         del history[min(range(1, len(history) - 1), key=lambda n: history[n + 1].time - history[n - 1].time)]

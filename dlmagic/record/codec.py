@@ -34,7 +34,7 @@ def encode(value: Any) -> Any:
 
 
 def decode(cls: type[T], data: Any) -> T:
-    """Unknown keys are ignored and absent ones take their defaults, so added keys need no new format."""
+    """Builds a dataclass from JSON data. Unknown keys are ignored, and absent ones take their defaults."""
     return _decoder(typing.cast(Any, cls))(data)
 
 

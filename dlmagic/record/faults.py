@@ -117,7 +117,7 @@ class Failure:
 
 @dataclass
 class Stall:
-    """A thread that was asked, or has waited long enough, to say where it is."""
+    """Where a thread is that has stopped making progress, or that the supervisor asked."""
 
     seconds: float = 0.0
     frames: list[Frame] = field(default_factory=list)

@@ -106,7 +106,7 @@ class Process:
     lost_pools: list[str] = field(default_factory=list)  # packages whose threads dlmagic's fork left in the kernel
 
     def lost_pool(self) -> str | None:
-        """The one that it is asleep in, with no thread of its own that could wake it."""
+        """The package whose thread pool this process waits on for ever, since the fork lost its threads."""
         stall = self.stall
         if not stall or stall.busy or not (stall.alone or stall.holds_gil):
             return None
@@ -241,7 +241,7 @@ class Finding:
 
 
 def internal_error(what: str, error: BaseException) -> Finding:
-    """A bug in dlmagic becomes a note. It never fails the cell."""
+    """The note that reports a bug in dlmagic. Such a bug never fails the cell."""
     return Finding(
         code="internal-error",
         severity="info",
@@ -308,7 +308,7 @@ def load(file: str | os.PathLike[str]) -> Run:
 
 
 def from_data(data: dict[str, Any], file: str) -> Run:
-    """`{}` stands for a whole object of defaults, so a small file could ask for any amount of memory."""
+    """Decodes a record within limits: `{}` stands for a whole object, so a small file could fill memory."""
     if isinstance(data.get("loaders"), list) and len(data["loaders"]) > MAX_LOADERS:
         raise codec.RecordError(f"{file} is over the limit of {MAX_LOADERS:,} loaders for a record")
     if any(total > MAX_FIELDS for total in itertools.accumulate(codec.field_counts(Run, data))):

@@ -123,7 +123,7 @@ class Drift:
 
 @dataclass
 class Share:
-    """One worker's part of one epoch."""
+    """What one worker fetched in one epoch, and what the checks saw meanwhile."""
 
     worker: int | None = None  # None with num_workers=0
     seed: str = ""

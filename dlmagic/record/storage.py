@@ -20,7 +20,7 @@ _PIECE = 1 << 20
 
 
 class NotARecord(RecordError):
-    """Sound JSON that is something else."""
+    """The file is valid JSON, and something other than a record."""
 
 
 def write(file: str | os.PathLike[str], data: dict[str, Any]) -> None:
@@ -28,7 +28,7 @@ def write(file: str | os.PathLike[str], data: dict[str, Any]) -> None:
 
 
 def is_stream(file: str | os.PathLike[str]) -> bool:
-    """A pipe, a device, or a descriptor such as /dev/stdout, even one that leads to a file. None can be replaced."""
+    """Whether it is a pipe, a device or a descriptor such as /dev/stdout, which cannot be replaced."""
     path = os.path.abspath(os.path.expanduser(file))
     special = path.startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/")) or not os.path.isfile(path)
     return special and os.path.exists(path) and not os.path.isdir(path)
@@ -65,7 +65,7 @@ def read(file: str | os.PathLike[str]) -> dict[str, Any]:
 def read_json(
     file: str | os.PathLike[str], what: str, max_bytes: int, max_depth: int, max_counts: dict[str, int]
 ) -> Any:
-    """JSON from anyone, within limits."""
+    """Parses a JSON file from anyone, within limits on its size, depth and counts."""
     name = os.fspath(file)
     with Path(file).expanduser().open("rb") as stream:
         size = os.fstat(stream.fileno()).st_size  # 0 for a pipe
@@ -93,7 +93,7 @@ def read_json(
 
 
 def _count_outside_strings(text: str, mark: str) -> int:
-    """In pieces, since splitting all of it at once would take the memory that the limits are there to spare."""
+    """Counts a character in JSON text, piece by piece so as to use little memory."""
     text = text.replace("\\\\", "").replace('\\"', "")
     count = inside = 0
     for start in range(0, len(text), _PIECE):

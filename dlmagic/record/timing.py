@@ -82,7 +82,7 @@ class Cost:
 
 @dataclass
 class Pace:
-    """A loader's time as the loop saw it."""
+    """How long the loop waited for a loader, and how long it worked between batches."""
 
     starts: int = 0  # times that its workers were started
     startup_seconds: float = 0.0  # from iter() to the first batch, and ending the workers

@@ -22,7 +22,7 @@ def close_inherited() -> None:
 
 
 def fill_standard_descriptors() -> None:
-    """Where 0, 1 or 2 is closed, the next descriptor opened would take its number and receive what is printed."""
+    """Opens /dev/null on any of 0, 1 and 2 that is closed, so that no later file gets its number."""
     for fd in range(3):
         try:
             os.fstat(fd)

@@ -1,4 +1,4 @@
-"""What this process may use, which in a container is less than the machine has."""
+"""The machine as this process may use it. In a container that is less than the machine has."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def _groups(root: Path, membership: str | None, controller: str) -> Iterator[Pat
 
 
 def _numbers(*files: Path) -> list[int]:
-    """Empty where a file is absent or says "max"."""
+    """The numbers in these files; none if one is absent or says "max"."""
     with contextlib.suppress(ValueError):
         return [int(word) for file in files for word in proc.read(str(file)).split()]
     return []
@@ -78,7 +78,7 @@ def unchecked() -> list[str]:
 
 
 def state() -> dict[str, int]:
-    """What tells a kill for memory, or a full /dev/shm, from other deaths."""
+    """The count of kills for memory and the room in /dev/shm, which tell those deaths from others."""
     found = {}
     for line in proc.read("/proc/vmstat").splitlines() if proc.HAS_PROC else ():
         if line.startswith("oom_kill "):
@@ -102,6 +102,7 @@ NEEDED = 16  # for the supervisor's sockets and pipes, and for a module being im
 
 
 def check() -> None:
+    """Raises LaunchError if too few descriptors are free for a run. Call it first: even an import may fail then."""
     with contextlib.ExitStack() as opened:
         try:
             for _ in range(NEEDED):

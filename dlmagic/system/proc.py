@@ -34,7 +34,7 @@ may_fail = _FailedCalls()
 
 
 def read(path: str) -> str:
-    """Empty where the file is absent, or no descriptor is left to read it with."""
+    """The text of a small file; empty if it is absent, or no descriptor is left to read it with."""
     with may_fail:
         fd = os.open(path, os.O_RDONLY)
         try:
@@ -54,7 +54,7 @@ def descriptor_limit() -> int | None:
 
 
 def open_descriptors() -> list[int]:
-    """May include numbers that are closed by the time they are used."""
+    """The numbers of this process's descriptors. Some may be closed by the time they are used."""
     if sys.platform == "win32":  # the C runtime keeps no list
         return list(range(256))
     try:
@@ -133,7 +133,7 @@ def waits_on_private_futex(task: int) -> bool:
 
 
 def mappings(pid: int) -> Iterator[tuple[range, str, int, str]]:
-    """Addresses, permissions, offset in the file and its path."""
+    """A process's mapped files: addresses, permissions, offset in the file, and path."""
     for line in read(f"/proc/{pid}/maps").splitlines() if HAS_PROC else ():
         parts = line.split(maxsplit=5)
         if len(parts) == 6 and parts[5].startswith("/"):

@@ -15,7 +15,7 @@ NAMES = {1: "stdout", 2: "stderr"}
 
 
 def flush_standard() -> None:
-    """Before a fork, or the child would print the parent's buffered text again."""
+    """Flushes stdout and stderr. Call it before a fork, or the child prints the buffered text again."""
     for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
         if isinstance(stream, io.TextIOWrapper):
             with contextlib.suppress(OSError, ValueError):

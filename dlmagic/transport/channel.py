@@ -39,7 +39,7 @@ class Channel:
 
     @property
     def usable(self) -> bool:
-        """False also in a process that the user's code forked from this one."""
+        """Whether it is open, and this is the process that opened it and not a fork of that."""
         return self.fd >= 0 and os.getpid() == self.pid
 
     def send(self, event: Event) -> None:
@@ -77,12 +77,12 @@ def connect(invitation: Invitation, capture: bool) -> Channel:
         tag = f"dlmagic-{secrets.token_hex(8)}"
         shared, streams = named_pipes.page_named(tag), (1, 2) if capture else ()
 
-        def dial(stream: int) -> int:
-            return named_pipes.dial(invitation.address, _hello(invitation, tag, stream, len(streams)))
+        def connect_pipe(stream: int) -> int:
+            return named_pipes.connect(invitation.address, _hello(invitation, tag, stream, len(streams)))
 
-        joined = Channel(dial(0), shared)
+        joined = Channel(connect_pipe(0), shared)
         for target in streams:
-            _become_stream(dial(target), target)
+            _become_stream(connect_pipe(target), target)
         return joined
     with contextlib.ExitStack() as temporary, socket.socket(socket.AF_UNIX) as link:
         link.settimeout(None)

@@ -1,4 +1,4 @@
-"""The watched processes that have joined a run, whatever carries their bytes."""
+"""The supervisor's end of the connections, whether they are Unix sockets or Windows pipes."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from dlmagic.transport.wire import Decoder
 
 @dataclass(eq=False)
 class Peer:
-    """A watched process."""
+    """The connection of one watched process."""
 
     hello: Hello
     page: Page
@@ -30,8 +30,8 @@ class Sink(Protocol):
     def left(self, peer: Peer) -> None: ...
 
 
-class Peers:
-    """What both hubs do with the bytes of a connection. Empty data is its end."""
+class Hub:
+    """Admits the processes that have the run's token, and passes on what they send. Empty data ends a stream."""
 
     def __init__(self, sink: Sink) -> None:
         self.token = secrets.token_hex(16)

@@ -19,12 +19,12 @@ _PATIENCE_MS = 10_000
 
 
 def page_named(tag: str) -> Page:
-    """Whichever process asks first makes it, and it lasts as long as one of them has it."""
+    """The shared page with this name. The first process to ask makes it, and it lasts while any has it."""
     return Page(mmap.mmap(-1, page.SIZE, tagname=tag))
 
 
-def dial(address: str, hello: bytes) -> int:
-    """A descriptor, not just a handle, so that faulthandler and dup2 can use it."""
+def connect(address: str, hello: bytes) -> int:
+    """Connects, and returns a descriptor rather than a handle, so that faulthandler and dup2 can use it."""
     access = _winapi.GENERIC_READ | _winapi.GENERIC_WRITE
     while True:
         try:

@@ -13,7 +13,7 @@ from typing import Any
 
 from dlmagic.transport import named_pipes
 from dlmagic.transport.events import Hello
-from dlmagic.transport.hub import Peer, Peers, Sink
+from dlmagic.transport.hub import Hub, Peer, Sink
 from dlmagic.transport.page import Page
 from dlmagic.transport.wire import Decoder
 
@@ -60,7 +60,7 @@ class _Connection(asyncio.Protocol):
 _Arrival = tuple[_Connection, bytes | None]
 
 
-class PipeHub(Peers):
+class PipeHub(Hub):
     """Listens on a named pipe. Windows cannot select on pipes, so asyncio reads them in a thread."""
 
     def __init__(self, sink: Sink) -> None:

@@ -15,14 +15,14 @@ from collections.abc import Callable
 from dlmagic.system import proc
 from dlmagic.system.fds import close_own, own_descriptors
 from dlmagic.transport.events import Hello
-from dlmagic.transport.hub import Peer, Peers, Sink
+from dlmagic.transport.hub import Hub, Peer, Sink
 from dlmagic.transport.page import Page
 from dlmagic.transport.wire import Decoder
 
 _CHUNK = 1 << 16
 
 
-class SocketHub(Peers):
+class SocketHub(Hub):
     """Listens on a Unix socket. A process says hello with the run's token, and hands over its page and pipes."""
 
     def __init__(self, sink: Sink) -> None:
