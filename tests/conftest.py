@@ -1,14 +1,21 @@
+import compileall
 import signal
+import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-from tests.kernel import Notebook
+from tests.kernel import ForkServer, Notebook
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 # A shell's background job ignores SIGINT, and so would every process that a test starts and then interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# Where PYTHONDONTWRITEBYTECODE is set, every test module and every process's dlmagic would be compiled anew.
+sys.dont_write_bytecode = False
+compileall.compile_dir(Path(__file__).parent.parent / "dlmagic", quiet=2)
 
 PRELUDE = """
 %load_ext dlmagic
@@ -16,6 +23,13 @@ __spec__ = None  # %reset removes it, and multiprocessing's spawn reads it
 import os, sys, time, signal, random
 import numpy as np, torch, dlmagic
 from torch.utils.data import *
+"""
+
+# The last error goes first, since it holds the frames of the cell that raised it.
+CLEAR = """
+import sys
+sys.last_exc = sys.last_value = sys.last_traceback = None
+%reset -f
 """
 
 # What a run could leave behind in the kernel.
@@ -34,13 +48,30 @@ def new_notebook(tmp_path):
     notebook.close()
 
 
+@pytest.fixture(scope="session")
+def _fork_server():
+    server = ForkServer() if sys.platform == "linux" else None
+    yield server
+    if server:
+        server.close()
+
+
 @pytest.fixture
-def start_notebook(tmp_path):
+def torch_notebook(tmp_path, _fork_server):
+    """Like `new_notebook`, and seconds sooner for a test that needs torch: that may be imported already."""
+    notebook = Notebook(tmp_path, server=_fork_server)
+    yield notebook
+    notebook.close()
+
+
+@pytest.fixture
+def start_notebook(tmp_path, request):
     """Starts a kernel of the test's own with these environment variables, and runs `prelude` in it."""
     kernels = []
 
     def start(prelude=PRELUDE, **environment):
-        kernels.append(Notebook(tmp_path, **environment))
+        server = request.getfixturevalue("_fork_server") if prelude == PRELUDE and not environment else None
+        kernels.append(Notebook(tmp_path, server=server, **environment))
         kernels[-1].ok(prelude)
         return kernels[-1]
 
@@ -56,6 +87,8 @@ def _shared_kernel(tmp_path_factory):
     def get():
         if not kernels:
             kernels.append(Notebook(tmp_path_factory.mktemp("kernel")))
+            # Each %reset collects garbage twice, and walking torch's objects would take longer than most tests.
+            kernels[0].ok("import gc, torch; gc.collect(); gc.freeze()\n%reset -f")
         return kernels[0]
 
     yield get, kernels
@@ -75,17 +108,17 @@ def notebook(_shared_kernel, tmp_path):
     kernel = get()
     try:
         kernel.folder = tmp_path
-        kernel.ok(f"%reset -f\n__import__('os').chdir({str(tmp_path)!r})\n{PRELUDE}")
+        kernel.ok(f"__import__('os').chdir({str(tmp_path)!r})\n{PRELUDE}")
         before = kernel.value(LEFTOVERS)
     except BaseException:
         kernels.pop().close()
         raise
     yield kernel
     try:
-        kernel.ok("%reset -f\nimport gc, sys\nsys.last_exc = sys.last_value = sys.last_traceback = None", limit=20)
+        kernel.ok(CLEAR, limit=20)
         after = kernel.value(LEFTOVERS)
         if after != before:
-            kernel.ok("get_ipython().InteractiveTB.tb = None\ngc.collect()")
+            kernel.ok("get_ipython().InteractiveTB.tb = None\n__import__('gc').collect()")
             after = kernel.value(LEFTOVERS)
         assert after == before, "processes, threads or descriptors were left behind"
     except BaseException:

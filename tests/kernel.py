@@ -6,6 +6,8 @@ import json
 import os
 import queue
 import re
+import signal
+import subprocess
 import sys
 import tempfile
 import textwrap
@@ -67,22 +69,85 @@ class Result:
         return ANSI.sub("", "\n".join(line for error in self.errors for line in error["traceback"]))
 
 
+def _environment(**extra):
+    # ipykernel forwards descriptor 2 only when it does not think that it is under pytest.
+    return {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"} | extra
+
+
+class ForkServer:
+    """A process that has imported torch, which takes seconds, and forks kernels that have it too. Linux only."""
+
+    def __init__(self):
+        paths = [str(Path(__file__).with_name("forkserver")), *filter(None, [os.environ.get("PYTHONPATH")])]
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", "ipykernel_launcher"],
+            env=_environment(PYTHONPATH=os.pathsep.join(paths)),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+
+    def fork(self, **request):
+        print(json.dumps(request), file=self._process.stdin, flush=True)
+        return psutil.Process(int(self._process.stdout.readline()))
+
+    def close(self):
+        with self._process:
+            self._process.kill()
+
+
+class _ForkedKernelManager(KernelManager):
+    """What `Notebook` needs of Jupyter's manager, for a kernel that is not this process's child."""
+
+    def __init__(self, server, **options):
+        super().__init__(**options)
+        self._server = server
+
+    def start_kernel(self, cwd, stdout, stderr, env):
+        self.write_connection_file()
+        self._process = self._server.fork(
+            connection_file=self.connection_file, folder=cwd, terminal=stdout.name, environment=env
+        )
+
+    def is_alive(self):
+        return bool(survivors([self._process], 0))
+
+    def interrupt_kernel(self):
+        os.killpg(self._process.pid, signal.SIGINT)
+
+    def shutdown_kernel(self, now):
+        if self.is_alive():
+            os.killpg(self._process.pid, signal.SIGKILL)
+        survivors([self._process], 10)
+        self.cleanup_connection_file()
+
+
 class Notebook:
-    def __init__(self, folder, python=sys.executable, **environment):
+    """A new kernel with nothing imported, or with `server`, a fork that has torch imported."""
+
+    def __init__(self, folder, python=sys.executable, server=None, **environment):
         self.folder = Path(folder)
         self._sockets = tempfile.TemporaryDirectory(prefix="k")  # a socket's path must be short
         local = {} if sys.platform == "win32" else {"transport": "ipc", "ip": os.path.join(self._sockets.name, "k")}
-        self.manager = KernelManager(**local)
+        self.manager = _ForkedKernelManager(server, **local) if server else KernelManager(**local)
         self.manager.kernel_spec.argv = [python, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-        # ipykernel forwards descriptor 2 only when it does not think that it is under pytest.
-        inherited = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
         self._terminal = Path(self._sockets.name, "terminal.log")
         with self._terminal.open("wb") as log:
-            self.manager.start_kernel(cwd=str(folder), stdout=log, stderr=log, env={**inherited, **environment})
+            self.manager.start_kernel(cwd=str(folder), stdout=log, stderr=log, env=_environment(**environment))
         self.client = self.manager.blocking_client()
         self.client.start_channels()
-        self.client.wait_for_ready(timeout=120)
+        self._wait_until_ready()
         self.process = psutil.Process(self.value("__import__('os').getpid()"))
+
+    def _wait_until_ready(self):
+        """What the kernel publishes is lost until the client has subscribed, so ask until an answer shows there."""
+        deadline = time.monotonic() + 120
+        while True:
+            self.client.kernel_info()
+            with contextlib.suppress(queue.Empty):
+                if self.client.get_iopub_msg(timeout=0.2)["parent_header"].get("msg_type") == "kernel_info_request":
+                    return
+            assert self.manager.is_alive() and time.monotonic() < deadline, f"no kernel:\n{self.terminal[-2000:]}"
 
     def start(self, code, **expressions):
         code = textwrap.dedent(code).strip("\n")

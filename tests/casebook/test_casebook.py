@@ -28,12 +28,12 @@ def pasted(cell, edit):
 
 
 @pytest.mark.parametrize("case", list(parameters()))
-def test_case(case, new_notebook):
+def test_case(case, torch_notebook):
     assert all(importlib.util.find_spec(name) for name in case.needs), f"needs {case.needs}"
-    case.prepare(new_notebook)
+    case.prepare(torch_notebook)
     if case.broken:
-        edit = case.check_broken(new_notebook)["edit"]
+        edit = case.check_broken(torch_notebook)["edit"]
         if edit and edit["old"] in case.broken:
-            case.check_clean(new_notebook, pasted(case.broken, edit))
+            case.check_clean(torch_notebook, pasted(case.broken, edit))
     if case.healthy:
-        case.check_clean(new_notebook, case.healthy)
+        case.check_clean(torch_notebook, case.healthy)

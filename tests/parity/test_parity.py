@@ -21,6 +21,7 @@ from tests.casebook.case import tomllib
 from tests.kernel import Notebook
 
 WAYS = ("auto", "fork", "fresh", "kernel", "watch")
+KEYS = {"title", "needs", "launch", "refused", "not_in", "quick"}
 
 
 class Scenario:
@@ -28,6 +29,7 @@ class Scenario:
         head, *parts = re.split(r"^# %% (\w+)(.*)\n", path.read_text(encoding="utf-8"), flags=re.M)
         self.name, self.meta = path.stem, tomllib.loads(re.sub(r"^# ?", "", head, flags=re.M))
         self.cells = list(zip(parts[::3], parts[1::3], parts[2::3], strict=True))
+        assert set(self.meta) <= KEYS and set(parts[::3]) == {"setup", "watched", "check"}, self.name
         self.launch = self.meta.get("launch", "fork")
         # auto has covered the launch that it picks.
         self.ways = [way for way in WAYS if way not in (self.launch, *self.meta.get("not_in", ()))]
@@ -63,11 +65,11 @@ SCENARIOS = [Scenario(path) for path in sorted(Path(__file__).with_name("scenari
 
 
 @pytest.mark.parametrize("scenario", [each for each in SCENARIOS if each.meta.get("quick")], ids=lambda s: s.name)
-def test_in_one_kernel(scenario, new_notebook, tmp_path):
+def test_in_one_kernel(scenario, torch_notebook, tmp_path):
     def cleared(way):
         (tmp_path / way).mkdir()
-        new_notebook.ok(f"%reset -f\n__import__('gc').collect()\n__import__('os').chdir({str(tmp_path / way)!r})")
-        return new_notebook
+        torch_notebook.ok(f"%reset -f\n__import__('gc').collect()\n__import__('os').chdir({str(tmp_path / way)!r})")
+        return torch_notebook
 
     scenario.check(cleared)
 
