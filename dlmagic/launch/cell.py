@@ -1,4 +1,4 @@
-"""Running a cell's text as IPython would, in whichever process the launch chose."""
+"""A notebook cell, and running it as IPython would in whichever process the launch chose."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Coroutine
 from dataclasses import dataclass
 from typing import Any
 
-from dlmagic.introspect import frames
+from dlmagic.introspect import frames, variables
 from dlmagic.probe import hooks
 from dlmagic.system.patching import Patches
 from dlmagic.transport import events
@@ -24,9 +24,22 @@ class Cell:
 
     @classmethod
     def of_magic(cls, line: str, body: str) -> Cell:
-        """A comment takes the magic's place, so that line numbers are the notebook's."""
+        """The cell under `%%dlrun`. A comment takes the magic's place, so that line numbers are the notebook's."""
         text = body if body.lstrip().startswith("%%") else f"# %%dlrun {line}".rstrip() + f"\n{body}"
         return cls(text, current_number())
+
+    def python_source(self, shell: Any) -> str:
+        """The text with its magics turned into Python."""
+        try:
+            return str(shell.transform_cell(self.text))
+        except Exception:  # running the cell will say what is wrong with it
+            return ""
+
+    def values_read(self, shell: Any) -> dict[str, Any]:
+        """The notebook's variables that the cell may read."""
+        # With __file__, spawned workers import the main script, as the kernel's would.
+        names = ["__file__", *variables.names_read(self.python_source(shell)), *variables.words(self.prelude)]
+        return {name: shell.user_ns[name] for name in names if name in shell.user_ns}
 
 
 def current_number() -> int | None:
@@ -34,14 +47,8 @@ def current_number() -> int | None:
     return frames.place_of(stack[0].f_code).cell if stack else None
 
 
-def emit(payload: Any) -> None:
-    """From the code of a running cell, send plain JSON data to the `Frontend.custom` of its run."""
-    if probe := hooks.active():
-        probe.channel.send(events.Custom(payload))
-
-
 def execute(shell: Any, cell: Cell) -> BaseException | None:
-    """Returns the cell's error without showing it, since it is raised again."""
+    """Run the cell in this process. Its error is returned and not shown, since the kernel raises it again."""
     patches, compile_and_cache = Patches(), shell.compile.cache
 
     def cache(code: str, number: int = 0, raw_code: str | None = None) -> str:
@@ -57,7 +64,7 @@ def execute(shell: Any, cell: Cell) -> BaseException | None:
         patches.set(shell, name, lambda *args, **kwargs: None)
     if asyncio._get_running_loop():
         patches.on_undo(functools.partial(setattr, shell, "loop_runner", shell.loop_runner))  # a trait
-        shell.loop_runner = run_on_the_running_loop
+        shell.loop_runner = _await_on_running_loop
     try:
         exec(cell.prelude, {})
         result = shell.run_cell(cell.text, store_history=False)
@@ -68,8 +75,8 @@ def execute(shell: Any, cell: Cell) -> BaseException | None:
     return result.error_before_exec or result.error_in_exec
 
 
-def run_on_the_running_loop(coroutine: Coroutine[Any, Any, Any]) -> Any:
-    """Not on a new loop: the notebook's tasks, sessions and queues are tied to this one."""
+def _await_on_running_loop(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    """Run a top-level `await` on the kernel's event loop, to which the notebook's tasks and queues are tied."""
     loop: Any = asyncio.get_running_loop()
     outer, scheduled = asyncio.current_task(), len(loop._ready)
     if outer:
@@ -90,3 +97,9 @@ def run_on_the_running_loop(coroutine: Coroutine[Any, Any, Any]) -> Any:
     if interrupt:
         raise interrupt
     return task.result()
+
+
+def emit(payload: Any) -> None:
+    """From the code of a running cell, send plain JSON data to the `Frontend.custom` of its run."""
+    if probe := hooks.active():
+        probe.channel.send(events.Custom(payload))

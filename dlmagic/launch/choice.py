@@ -1,19 +1,19 @@
-"""Which launch a cell gets."""
+"""Choosing whether a cell runs in a fork, a new interpreter or the kernel, and running it there."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from dlmagic.errors import LaunchError
 from dlmagic.introspect import objects, variables
 from dlmagic.launch import kernel
 from dlmagic.launch.cell import Cell
-from dlmagic.launch.fork import forking
+from dlmagic.launch.fork import forking, safety
+from dlmagic.launch.pickling.files import CannotSend
 from dlmagic.launch.reach import threads, writers
-from dlmagic.launch.reach.walk import Reach, source_of, values_read
+from dlmagic.launch.reach.walk import Reach
 from dlmagic.probe.loop import iterator_watch
 from dlmagic.record import secrets
 from dlmagic.record.model import Finding, Launch
@@ -26,101 +26,12 @@ from dlmagic.system import limits
 _ASKED = "asked for with --launch"
 
 
-@dataclass
-class Choice:
+class Choice(NamedTuple):
     name: Launch
     reason: str
     # Runs the cell to its end and finishes the supervisor. Returns the cell's exception if it is in this process.
-    launch: Callable[[Any, Cell, Supervisor], BaseException | None]
-    notes: list[Finding] = field(default_factory=list)
-
-
-def choose(shell: Any, cell: Cell, options: Options) -> Choice:
-    """Raises LaunchError if the launch that was asked for cannot work, or would spoil what the cell writes."""
-    if options.launch == "kernel":
-        return _kernel(_ASKED)
-    source, asked = source_of(shell, cell), options.launch != "auto"
-    reach = Reach(values_read(shell, cell), source, shell.user_ns)
-    writer, need = writers.find(reach) or _replaced_writer(source, shell.user_ns), threads.needed_by(reach)
-    if cell.experiment:  # its crashes must spare the kernel, so it gets the writer's files only to read
-        need = need if need and need.library_pool else None
-    elif harm := writer or (need if need and need.may_write else None):
-        if not asked:
-            return _kernel(harm.reason)
-        raise LaunchError(
-            f"The cell cannot run in a subprocess: {harm.reason}, so what the cell writes could be lost or corrupted. "
-            "Close it first, open it inside the cell, or use --launch kernel."
-        )
-    if options.launch == "fresh":
-        return _fresh(shell, cell, options, None)
-    obstacle = forking.obstacle()
-    forked = functools.partial(forking.launch, reach, writer.descriptors if writer else [])
-    if asked:
-        if obstacle:
-            raise LaunchError(f"The cell cannot run in a fork: {obstacle}. Use --launch fresh or --launch kernel.")
-        return Choice("fork", _ASKED, forked, [_lacking(need.reason)] if need else [])
-    if path := _live_iterator(reach):
-        return _kernel(f"{path} is an iterator whose workers belong to the kernel")
-    if need and not need.library_pool:
-        return _kernel(f"{need.reason}, which a subprocess would lack")
-    if obstacle:
-        return _fresh(shell, cell, options, obstacle)
-    if need:
-        choice = _fresh(shell, cell, options, f"{need.reason}, which a fork would lack")
-        if choice.name == "fresh" or not cell.experiment:
-            choice.notes += [_lacking(need.reason)] if choice.name == "fresh" else []
-            return choice
-    return Choice("fork", "forking is safe here", forked)
-
-
-def _kernel(reason: str) -> Choice:
-    return Choice("kernel", reason, kernel.launch)
-
-
-def _lacking(reason: str) -> Finding:
-    title = f"The subprocess differs from the kernel: {reason}."
-    return Finding("launch-differs", "info", title, fix="To run the cell with that, use --launch kernel.")
-
-
-def _replaced_writer(source: str, namespace: dict[str, Any]) -> writers.Writer | None:
-    """Setting a name closes the writer that it held. Left open in the kernel, that would write into the new file."""
-    names = variables.names_set(source) & namespace.keys() if writers.open_for_writing() else ()
-    return writers.find(Reach({name: namespace[name] for name in names}, "", namespace)) if names else None
-
-
-def _fresh(shell: Any, cell: Cell, options: Options, obstacle: str | None) -> Choice:
-    """`obstacle` is why auto did not fork, and None if the user asked for a new interpreter."""
-    from dlmagic.launch.fresh import spawning  # not above: a fork needs none of it
-    from dlmagic.launch.fresh.payload import CannotSend, Payload
-
-    kept = {name: shell.user_ns[name] for name in options.keep if name in shell.user_ns}
-    changing = {name: value for name, value in kept.items() if name not in variables.names_set(source_of(shell, cell))}
-    try:
-        payload = Payload(values_read(shell, cell) | changing, shell.user_ns, variables.words(cell.text))
-        if obstacle and payload.on_device:
-            raise CannotSend(f"{payload.on_device[0]}, where a copy would take as much memory again")
-        if payload.size > (free := limits.free_memory()):
-            raise CannotSend(
-                f"a copy of the cell's data would take {payload.size >> 20:,} MB, and {free >> 20:,} are free"
-            )
-    except CannotSend as problem:
-        if obstacle:
-            return _kernel(f"{obstacle}, and {problem}")
-        raise LaunchError(problem.with_way_out) from None
-    return Choice("fresh", obstacle or _ASKED, functools.partial(spawning.launch, payload))
-
-
-def _live_iterator(reach: Reach) -> str | None:
-    """A persistent loader's own iterator does not count: a subprocess starts its own workers for that loader."""
-    for node in reach.nodes:
-        if (
-            objects.is_a(node.value, "torch.utils.data.dataloader", "_BaseDataLoaderIter")
-            and iterator_watch.parent_of_workers(node.value)
-            and not objects.attributes(node.value).get("_shutdown")
-            and not (node.parent and objects.is_a(node.parent.value, "torch.utils.data", "DataLoader"))
-        ):
-            return node.path
-    return None
+    launch: Callable[[Any, Cell, Supervisor], BaseException | None] = kernel.launch
+    notes: Sequence[Finding] = ()
 
 
 def run_cell(shell: Any, cell: Cell, options: Options, frontend: Frontend) -> Outcome:
@@ -132,3 +43,86 @@ def run_cell(shell: Any, cell: Cell, options: Options, frontend: Frontend) -> Ou
     own_exception = choice.launch(shell, cell, supervisor)
     del choice  # it holds the user's objects, and the kernel's last traceback will hold this frame
     return conclude(supervisor, own_exception)
+
+
+def choose(shell: Any, cell: Cell, options: Options) -> Choice:
+    """Raises LaunchError if the launch that was asked for cannot work, or would spoil what the cell writes."""
+    if options.launch == "kernel":
+        return Choice("kernel", _ASKED)
+    source, asked = cell.python_source(shell), options.launch != "auto"
+    reach = Reach(cell.values_read(shell), source, shell.user_ns)
+    writer = writers.find(reach) or writers.find_replaced(source, shell.user_ns)
+    dependency = threads.find_dependency(reach)
+    if cell.experiment:  # its crashes must spare the kernel, so it gets the writer's files only to read
+        dependency = dependency if dependency and dependency.kind == "library pool" else None
+    elif harm := writer or (dependency if dependency and dependency.kind == "may write" else None):
+        if not asked:
+            return Choice("kernel", harm.reason)
+        raise LaunchError(
+            f"The cell cannot run in a subprocess: {harm.reason}, so what the cell writes could be lost or corrupted. "
+            "Close it first, open it inside the cell, or use --launch kernel."
+        )
+    if options.launch == "fresh":
+        return _fresh_or_kernel(shell, cell, options, None)
+    unsafe = safety.why_not_fork()
+    fork = functools.partial(forking.launch, reach, writer.descriptors if writer else [])
+    notes = [_difference_note(dependency.reason)] if dependency else []
+    if asked:
+        if unsafe:
+            raise LaunchError(f"The cell cannot run in a fork: {unsafe}. Use --launch fresh or --launch kernel.")
+        return Choice("fork", _ASKED, fork, notes)
+    if path := _live_iterator(reach):
+        return Choice("kernel", f"{path} is an iterator whose workers belong to the kernel")
+    if dependency and dependency.kind != "library pool":
+        return Choice("kernel", f"{dependency.reason}, which a subprocess would lack")
+    if unsafe:
+        return _fresh_or_kernel(shell, cell, options, unsafe)
+    if dependency:
+        choice = _fresh_or_kernel(shell, cell, options, f"{dependency.reason}, which a fork would lack", notes)
+        if choice.name == "fresh" or not cell.experiment:
+            return choice
+    return Choice("fork", "forking is safe here", fork)
+
+
+def _difference_note(reason: str) -> Finding:
+    title = f"The subprocess differs from the kernel: {reason}."
+    return Finding("launch-differs", "info", title, fix="To run the cell with that, use --launch kernel.")
+
+
+def _fresh_or_kernel(
+    shell: Any, cell: Cell, options: Options, why_not_fork: str | None, notes: Sequence[Finding] = ()
+) -> Choice:
+    """A new interpreter, if the cell's data can be sent to one. `why_not_fork` is None if the user asked for it."""
+    from dlmagic.launch.fresh import interpreter, payload  # not above: a fork needs none of it
+
+    namespace, assigned = shell.user_ns, variables.names_set(cell.python_source(shell))
+    to_update = {name: namespace[name] for name in options.keep if name in namespace and name not in assigned}
+    try:
+        data = payload.Payload(cell.values_read(shell) | to_update, namespace, variables.words(cell.text))
+        if why_not_fork and data.on_device:
+            raise CannotSend(f"{data.on_device[0]}, where a copy would take as much memory again")
+        if data.size > (free := limits.free_memory()):
+            raise CannotSend(
+                f"a copy of the cell's data would take {data.size >> 20:,} MB, and {free >> 20:,} are free"
+            )
+    except CannotSend as problem:
+        if why_not_fork:
+            return Choice("kernel", f"{why_not_fork}, and {problem}")
+        raise LaunchError(f"{problem}. {payload.ADVICE}") from None
+    return Choice("fresh", why_not_fork or _ASKED, functools.partial(interpreter.launch, data), notes)
+
+
+def _live_iterator(reach: Reach) -> str | None:
+    """The path of a loader's iterator whose workers are running.
+
+    A persistent loader's own iterator does not count: a subprocess starts its own workers for that loader.
+    """
+    for node in reach.nodes:
+        if (
+            objects.is_a(node.value, "torch.utils.data.dataloader", "_BaseDataLoaderIter")
+            and iterator_watch.parent_of_workers(node.value)
+            and not objects.attributes(node.value).get("_shutdown")
+            and not (node.parent and objects.is_a(node.parent.value, "torch.utils.data", "DataLoader"))
+        ):
+            return node.path
+    return None

@@ -18,7 +18,7 @@ from typing import Any
 from dlmagic.experiments.scan import worker
 from dlmagic.experiments.subject import Subject, subject_of
 from dlmagic.launch.cell import emit
-from dlmagic.launch.fork import openmp
+from dlmagic.launch.fork import safety
 from dlmagic.launch.pickling.definitions import DefinitionPickler
 from dlmagic.record import codec
 from dlmagic.record.faults import innermost_user_frame
@@ -107,7 +107,7 @@ class Crew:
 
     def _hire(self, number: int) -> Hand:
         if self._forks and sys.platform == "linux":
-            openmp.pause()
+            safety.pause_openmp()
         self._seed += 1
         log = self._folder / str(number)
         hand = Hand(self._context, self._cargo, number, self._size, self._seed + self._size, log)

@@ -15,13 +15,13 @@ import psutil
 from dlmagic.experiments.subject import subject_of, take_private_positions
 from dlmagic.experiments.tune.trials import Setting, Trial
 from dlmagic.introspect import arrays, frames, layout
-from dlmagic.launch.fork import forking, openmp
+from dlmagic.launch.fork import safety
 from dlmagic.supervisor.processes import signal_name
 
 
 def measure(loader: Any, setting: Setting, seconds: float, deadline: float) -> Trial:
     """With no workers it runs in a fork, or later workers would inherit its caches and open files."""
-    if setting.workers or forking.obstacle():
+    if setting.workers or safety.why_not_fork():
         return _measure_here(loader, setting, seconds, deadline)
 
     def in_fork() -> None:
@@ -31,7 +31,7 @@ def measure(loader: Any, setting: Setting, seconds: float, deadline: float) -> T
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
     process = context.Process(target=in_fork)
-    openmp.pause()
+    safety.pause_openmp()
     process.start()
     sender.close()
     try:

@@ -1,4 +1,4 @@
-"""State that a notebook keeps in modules and not under its own names: random generators, torch's settings."""
+"""Copying the state that modules keep to a new interpreter: random generators, logging, torch's settings."""
 
 from __future__ import annotations
 
@@ -18,32 +18,29 @@ from dlmagic.introspect import objects
 from dlmagic.introspect.walk import Walk
 from dlmagic.system.patching import Patches
 
-_Setting = tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]
-# This torch lacks the setting or will not tell it, or it is a notebook's own formatter, say.
-_ABSENT = (AttributeError, RuntimeError, pickle.PicklingError)
+_Setting = tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]  # get(module) and set(module, value)
+Captured = dict[str, dict[int, bytes]]  # pickled values, by module and then by position in _SETTINGS
+# This version of the library lacks the setting or will not tell it, or it cannot be pickled.
+_UNAVAILABLE = (AttributeError, RuntimeError, pickle.PicklingError)
 
 
-def _called(getter: str, setter: str) -> _Setting:
-    return lambda module: getattr(module, getter)(), lambda module, value: getattr(module, setter)(value)
+def _functions(getter: str, setter: str) -> _Setting:
+    get, set_to = operator.attrgetter(getter), operator.attrgetter(setter)
+    return lambda module: get(module)(), lambda module, value: set_to(module)(value)
 
 
 def _attribute(path: str) -> _Setting:
-    """`path` may have dots."""
     owner, _, name = path.rpartition(".")
     find = operator.attrgetter(owner) if owner else lambda module: module
-    return lambda module: getattr(find(module), name), lambda module, value: setattr(find(module), name, value)
+    return operator.attrgetter(path), lambda module, value: setattr(find(module), name, value)
 
 
 def _get_determinism(torch: Any) -> Any:
     return torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
 
 
-def _get_print_options(torch: Any) -> Any:
-    return dict(vars(torch._tensor_str.PRINT_OPTS))
-
-
 def _get_cuda(torch: Any) -> Any:
-    """Asks nothing of a CUDA that is not already initialised."""
+    """The device and the random states, or None if asking would initialise CUDA."""
     return (torch.cuda.current_device(), torch.cuda.get_rng_state_all()) if torch.cuda.is_initialized() else None
 
 
@@ -55,49 +52,42 @@ def _set_cuda(torch: Any, state: Any) -> None:
 
 
 def _loggers() -> list[logging.Logger]:
-    return [
-        each for each in (logging.root, *logging.root.manager.loggerDict.values()) if isinstance(each, logging.Logger)
-    ]
+    named = list(logging.root.manager.loggerDict.values())
+    return [logging.root, *(each for each in named if isinstance(each, logging.Logger))]
 
 
-def _file_handlers(logger: logging.Logger) -> list[logging.FileHandler]:
-    """The new interpreter only adds to their files, and leaves rotating them to the kernel."""
-    return [each for each in logger.handlers if isinstance(each, logging.FileHandler)]
+def _file_handlers() -> list[tuple[str, logging.FileHandler]]:
+    """Each with its logger's name. The new interpreter only adds to their files, and never rotates them."""
+    return [(each.name, h) for each in _loggers() for h in each.handlers if isinstance(h, logging.FileHandler)]
 
 
 def log_files() -> list[Any]:
-    """The open files that the new interpreter's logging will add to."""
-    return [handler.stream for logger in _loggers() for handler in _file_handlers(logger) if handler.stream]
+    return [handler.stream for _, handler in _file_handlers() if handler.stream]
 
 
 def _get_logging(_: Any) -> Any:
-    """Libraries add their own loggers' stream handlers again when they are imported."""
+    """Of stream handlers only the root logger's: libraries add their own again when they are imported."""
     printing = [handler for handler in logging.root.handlers if type(handler) is logging.StreamHandler]
-    handlers: list[Any] = [
-        ("", "stdout" if h.stream is sys.stdout else "stderr", h.level, h.formatter) for h in printing
-    ]
-    for logger in _loggers():
-        handlers += [
-            (logger.name, (h.baseFilename, "a", h.encoding), h.level, h.formatter) for h in _file_handlers(logger)
-        ]
-    return handlers, {
-        each.name: (each.level, each.propagate) for each in _loggers() if each.level or not each.propagate
-    }
+    streams = [("", "stdout" if h.stream is sys.stdout else "stderr", h.level, h.formatter) for h in printing]
+    files = [(name, (h.baseFilename, "a", h.encoding), h.level, h.formatter) for name, h in _file_handlers()]
+    levels = {each.name: (each.level, each.propagate) for each in _loggers() if each.level or not each.propagate}
+    return [*streams, *files], levels
 
 
 def _set_logging(_: Any, state: Any) -> None:
-    for name, target, level, formatter in state[0]:
+    handlers, levels = state
+    for name, target, level, formatter in handlers:
         handler = logging.StreamHandler(getattr(sys, target)) if type(target) is str else logging.FileHandler(*target)
         handler.setLevel(level)
         handler.setFormatter(formatter)
         logging.getLogger(name).addHandler(handler)
-    for name, (level, propagate) in state[1].items():
+    for name, (level, propagate) in levels.items():
         logging.getLogger(name).setLevel(level)
         logging.getLogger(name).propagate = propagate
 
 
 def _get_filters(warnings: Any) -> Any:
-    """Libraries add the filters for their own warnings again when they are imported."""
+    """The filters of builtin warnings. Libraries add those of their own again when they are imported."""
     return [entry for entry in warnings.filters if entry[2].__module__ == "builtins"]
 
 
@@ -114,8 +104,8 @@ _BACKEND_FLAGS = (
 ).split()
 
 _SETTINGS: dict[str, list[_Setting]] = {
-    "sys": [_attribute("argv"), _called("getrecursionlimit", "setrecursionlimit")],
-    "random": [_called("getstate", "setstate")],
+    "sys": [_attribute("argv"), _functions("getrecursionlimit", "setrecursionlimit")],
+    "random": [_functions("getstate", "setstate")],
     "logging": [(_get_logging, _set_logging)],
     "warnings": [(_get_filters, _set_filters)],
     "multiprocessing": [
@@ -128,68 +118,65 @@ _SETTINGS: dict[str, list[_Setting]] = {
         (lambda numpy: numpy.geterr(), lambda numpy, modes: numpy.seterr(**modes)),
         (lambda numpy: numpy.get_printoptions(), lambda numpy, options: numpy.set_printoptions(**options)),
     ],
-    "numpy.random": [_called("get_state", "set_state")],
+    "numpy.random": [_functions("get_state", "set_state")],
     "torch": [
-        _called("get_rng_state", "set_rng_state"),
-        _called("get_num_threads", "set_num_threads"),
-        _called("get_default_dtype", "set_default_dtype"),
-        _called("is_grad_enabled", "set_grad_enabled"),
-        (
-            lambda torch: torch.multiprocessing.get_sharing_strategy(),
-            lambda torch, strategy: torch.multiprocessing.set_sharing_strategy(strategy),
-        ),
+        _functions("get_rng_state", "set_rng_state"),
+        _functions("get_num_threads", "set_num_threads"),
+        _functions("get_default_dtype", "set_default_dtype"),
+        _functions("is_grad_enabled", "set_grad_enabled"),
+        _functions("multiprocessing.get_sharing_strategy", "multiprocessing.set_sharing_strategy"),
         (_get_cuda, _set_cuda),
-        _called("get_num_interop_threads", "set_num_interop_threads"),
-        _called("get_default_device", "set_default_device"),
-        _called("get_float32_matmul_precision", "set_float32_matmul_precision"),
-        _called("is_anomaly_enabled", "set_anomaly_enabled"),
-        _called("is_warn_always_enabled", "set_warn_always"),
+        _functions("get_num_interop_threads", "set_num_interop_threads"),
+        _functions("get_default_device", "set_default_device"),
+        _functions("get_float32_matmul_precision", "set_float32_matmul_precision"),
+        _functions("is_anomaly_enabled", "set_anomaly_enabled"),
+        _functions("is_warn_always_enabled", "set_warn_always"),
         (_get_determinism, lambda torch, state: torch.use_deterministic_algorithms(state[0], warn_only=state[1])),
-        (_get_print_options, lambda torch, options: vars(torch._tensor_str.PRINT_OPTS).update(options)),
+        _attribute("_tensor_str.PRINT_OPTS.__dict__"),
         _attribute("utils.deterministic.fill_uninitialized_memory"),
         *(_attribute(f"backends.{flag}") for flag in _BACKEND_FLAGS),
     ],
     "torch.backends.cuda": [
-        _called(f"{kind}_sdp_enabled", f"enable_{kind}_sdp") for kind in ("flash", "mem_efficient", "math", "cudnn")
+        _functions(f"{kind}_sdp_enabled", f"enable_{kind}_sdp") for kind in ("flash", "mem_efficient", "math", "cudnn")
     ],
     "PIL.Image": [_attribute("MAX_IMAGE_PIXELS")],
     "PIL.ImageFile": [_attribute("LOAD_TRUNCATED_IMAGES")],
 }
 
 
-def capture() -> dict[str, dict[int, bytes]]:
-    """Pickled by module, so that the receiver need not import a module that the cell never uses."""
-    captured: dict[str, dict[int, bytes]] = {name: {} for name in _SETTINGS if name in sys.modules}
+def capture() -> Captured:
+    """The settings of the loaded modules, pickled apart so that the receiver need import none that it never uses."""
+    captured: Captured = {name: {} for name in _SETTINGS if name in sys.modules}
     for name, values in captured.items():
         for position, (get, _) in enumerate(_SETTINGS[name]):
-            with contextlib.suppress(*_ABSENT):
+            with contextlib.suppress(*_UNAVAILABLE):
                 values[position] = pickle.dumps(get(sys.modules[name]))
     return captured
 
 
-def restore(captured: dict[str, dict[int, bytes]]) -> None:
+def restore(captured: Captured) -> None:
     for name, values in captured.items():
         Patches().when_imported(name, functools.partial(_apply, name, values))
 
 
 def _apply(name: str, values: dict[int, bytes]) -> None:
-    """Only what differs is set: some settings can be set only once, and some install a mode."""
+    """Set only what differs, since some settings can be set only once and some install a mode."""
     for position, data in values.items():
         (get, set_to), module = _SETTINGS[name][position], sys.modules[name]
-        with contextlib.suppress(*_ABSENT):
+        with contextlib.suppress(*_UNAVAILABLE):
             if pickle.dumps(get(module)) == data:
                 continue
         set_to(module, pickle.loads(data))
 
 
 def signal_handlers() -> dict[int, Any]:
-    """Those that are the user's own code. Libraries install theirs again."""
+    """The handlers that are the user's own code. Libraries install theirs again."""
     handlers = {int(number): signal.getsignal(number) for number in signal.valid_signals() if number < signal.NSIG}
     return {number: each for number, each in handlers.items() if callable(each) and Walk({"": each}, 50).user_code()}
 
 
 def plain_globals(module: ModuleType) -> dict[str, Any]:
-    """Of one of the user's own modules, what a notebook may have set, as in `config.ROOT = ...`."""
+    """A module's numbers, strings and paths, which a notebook may have set, as in `config.ROOT = ...`."""
     return {
         name: value
         for name, value in vars(module).items()

@@ -22,7 +22,7 @@ def remind_at_first_step(namespace: dict[str, Any], kept: list[str], say: Callab
     def remind(optimizer: Any = None) -> None:
         if id(optimizer) not in seen and len(seen) < _MAX_OPTIMIZERS:
             seen.add(id(optimizer))
-            if (text := reminder(optimizer, seen, namespace, kept)) not in said:
+            if (text := _reminder(optimizer, seen, namespace, kept)) not in said:
                 said.add(text)
                 say(text)
 
@@ -33,21 +33,21 @@ def remind_at_first_step(namespace: dict[str, Any], kept: list[str], say: Callab
     register_optimizer_step_pre_hook(before_step)
 
 
-def reminder(stepping: Any, stepped: set[int], namespace: dict[str, Any], kept: list[str]) -> str:
-    """Empty if --keep brings everything back. `stepping` is None in compiled code, where it could be any optimizer."""
+def _reminder(stepping: Any, stepped: set[int], namespace: dict[str, Any], kept: list[str]) -> str:
+    """The note, or "" if --keep brings all back. `stepping` is None in compiled code, and may then be any optimizer."""
     named = {name: value for name, value in list(namespace.items()) if name in kept or not name.startswith("_")}
     optimizers = [value for value in (stepping, *named.values()) if objects.is_a(value, "torch.optim", "Optimizer")]
     optimizers = [each for each in optimizers if stepping is None or id(each) in stepped]
     weights = {id(weight) for optimizer in optimizers for weight in _tensors(optimizer)}
-    holdings = {name: weights & set(map(id, _tensors(value))) for name, value in named.items()}
-    missing = weights.difference(*(holdings.get(name, ()) for name in kept))
-    models, uncovered = [], weights.difference(*(holdings[name] for name in kept if _is_model(named.get(name))))
+    held = {name: weights & set(map(id, _tensors(value))) for name, value in named.items()}
+    missing = weights.difference(*(held.get(name, ()) for name in kept))
+    models, uncovered = [], weights.difference(*(held[name] for name in kept if _is_model(named.get(name))))
     # A whole model before its parts, and before a trainer that holds it.
-    for name in sorted(holdings, key=lambda name: (not _is_model(named[name]), -len(holdings[name]))):
-        if holdings[name] & uncovered and not _is_training_state(named[name]):
+    for name in sorted(held, key=lambda name: (not _is_model(named[name]), -len(held[name]))):
+        if held[name] & uncovered and not _is_training_state(named[name]):
             models.append(name)
-            uncovered -= holdings[name]
-    state = [name for name, value in named.items() if _serves(value, optimizers) and name not in kept]
+            uncovered -= held[name]
+    state = [name for name, value in named.items() if _belongs_to(value, optimizers) and name not in kept]
     if not missing and weights and not state:
         return ""
     lost = "The weights" if missing or not weights else f"The state of {', '.join(state)}"
@@ -65,8 +65,8 @@ def _is_training_state(value: Any) -> bool:
     return any(objects.is_a(value, *each) for each in classes)
 
 
-def _serves(value: Any, optimizers: list[Any]) -> bool:
-    """Whether it is one of them, a scheduler of one, or a gradient scaler."""
+def _belongs_to(value: Any, optimizers: list[Any]) -> bool:
+    """Whether it is one of these optimizers, a scheduler of one, or a gradient scaler."""
     own = objects.attributes(value).get("optimizer", value) if _is_training_state(value) else None
     return any(own is each for each in optimizers) or objects.is_a(value, "torch.amp", "GradScaler")
 

@@ -1,126 +1,126 @@
-"""The subprocess's side of --keep."""
+"""The subprocess's side of --keep: writing the kept values, and the new state of the objects that the kernel has."""
 
 from __future__ import annotations
 
 import contextlib
 import io
-import marshal
 import os
 import sys
 from collections import deque
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import IO, Any
 
-import cloudpickle
-
 from dlmagic.introspect import arrays, code, generators, objects
-from dlmagic.launch.keep.kinds import Table, hidden_tensors, is_copied, kind_of, variables
-from dlmagic.launch.keep.updates import Fill, Update, base_of, bytes_of, why
+from dlmagic.launch.keep.kinds import Kind, is_copied, kind_of, torchscript_tensors, variables
+from dlmagic.launch.keep.receiving import (
+    Handover,
+    MemoryUpdate,
+    ObjectUpdate,
+    Reference,
+    builtin_base,
+    bytes_of,
+    error_text,
+)
 from dlmagic.launch.pickling.arrays import Buffers
-from dlmagic.launch.pickling.definitions import reduce_module, reduce_weak
+from dlmagic.launch.pickling.definitions import ValuePickler, reduce_weak
 from dlmagic.system import proc
 from dlmagic.transport.events import Kept
 
 _LARGE = 16 << 20
-_OWN_OR_PLAIN = (Update, Fill, str, bytes, tuple, list, dict, type, FunctionType)
+_OWN_OR_PLAIN = (ObjectUpdate, MemoryUpdate, str, bytes, tuple, list, dict, type, FunctionType)
 
 
-class Originals:
-    """The notebook's objects as they are when the cell begins."""
+class Snapshot:
+    """The notebook's objects as they are when the cell begins. The dictionaries are by id, but for `storages`."""
 
-    def __init__(self, table: Table, namespace: dict[str, Any]) -> None:
-        self.namespace = namespace
-        self.table = table
-        self.keys = {id(value): key for key, value in table.items() if type(value) not in objects.SCALARS}
-        self.states: dict[int, tuple[type, dict[str, Any]]] = {}
-        self.forms: dict[int, Any] = {}
-        self.shaped: dict[int, Any] = {}  # arrays by the id of the base that their views will name
+    def __init__(self, handover: Handover, namespace: dict[str, Any]) -> None:
+        self.handover, self.namespace = handover, namespace
+        self.keys = {id(value): key for key, value in handover.table.items() if type(value) not in objects.SCALARS}
+        self.states: dict[int, tuple[type, dict[str, Any]]] = {}  # class and variables
+        self.array_types: dict[int, Any] = {}
+        self.array_by_base: dict[int, Any] = {}  # arrays by the id of the base that their views will name
         self.storages: dict[int, tuple[int, Any]] = {}  # a tensor's key, by the address of its storage's record
-        for key, value in table.items():
+        for key, value in handover.table.items():
             cls, kind = type(value), kind_of(type(value))
             if kind in ("python", "tensor", "array", "definition") and objects.container_base(cls) is not cls:
                 self.states[id(value)] = cls, variables(value)
             if kind == "array":
-                self.forms[id(value)] = _form(value)
+                self.array_types[id(value)] = _shape_and_dtype(value)
                 base = arrays.attribute(value, "base")  # pickle has rebuilt it as a view of a flat array
                 whole = arrays.is_array(base) and arrays.nbytes(base) == arrays.nbytes(value)
                 if whole and id(base) not in self.keys and arrays.attribute(value, "flags").forc:
-                    self.shaped[id(base)] = value
-            elif (
-                kind == "tensor" and (storage := arrays.storage_of(value)) is not None and storage.device.type == "cpu"
-            ):
+                    self.array_by_base[id(base)] = value
+            storage = arrays.storage_of(value) if kind == "tensor" else None
+            if storage is not None and storage.device.type == "cpu":
                 self.storages.setdefault(storage._cdata, (key, storage))
 
     def key_of(self, value: Any) -> int | None:
-        """None for what has to be copied."""
+        """The key under which the kernel can update this object, or None if it has to be copied."""
         key = self.keys.get(id(value))
-        reshaped = id(value) in self.forms and self.forms[id(value)] != _form(value)
+        reshaped = id(value) in self.array_types and self.array_types[id(value)] != _shape_and_dtype(value)
         return None if key is None or reshaped or is_copied(value) else key
 
 
-def _form(array: Any) -> Any:
+def _shape_and_dtype(array: Any) -> Any:
     return arrays.shape_of(array), arrays.attribute(array, "dtype")
 
 
-class _Pickler(cloudpickle.CloudPickler):
-    def __init__(self, file: IO[bytes], originals: Originals) -> None:
+class _Pickler(ValuePickler):
+    """Pickles a reference in place of each object that the kernel has."""
+
+    def __init__(self, file: IO[bytes], snapshot: Snapshot) -> None:
         self.buffers = Buffers()
-        self.met: deque[Any] = deque()  # of the notebook's objects, those that still need an update
-        self._originals, self._seen = originals, set[Any]()
-        self.dispatch_table = dict(cloudpickle.CloudPickler.dispatch_table)
-        del self.dispatch_table[io.TextIOWrapper]  # cloudpickle would turn an open file into a copy of its text
+        self.pending: deque[Any] = deque()  # the objects referred to that still need an update
+        self._snapshot, self._seen = snapshot, set[Reference]()
         super().__init__(file, protocol=5, buffer_callback=self.buffers.add)
 
-    def persistent_id(self, value: Any) -> str | None:
+    def persistent_id(self, value: Any) -> Reference | None:
         if type(value) in objects.SCALARS:
             return None
-        value = self._originals.shaped.get(id(value), value)
+        value = self._snapshot.array_by_base.get(id(value), value)
+        reference: Reference | None
         if objects.is_a(value, "torch.storage", "UntypedStorage"):
-            known = self._originals.storages.get(value._cdata)
-            reference = known and f"storage {known[0]}"
+            known = self._snapshot.storages.get(value._cdata)
+            reference = ("storage", known[0]) if known else None
         else:
-            reference = None if (key := self._originals.key_of(value)) is None else f"object {key}"
+            reference = None if (key := self._snapshot.key_of(value)) is None else ("object", key)
         if reference and reference not in self._seen:
             self._seen.add(reference)
-            self.met.append(value)
+            self.pending.append(value)
         return reference
 
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is CodeType:  # cloudpickle drops the file name, which tracebacks and %debug need
-            return marshal.loads, (marshal.dumps(value),)
-        return (
-            reduce_module(value) or reduce_weak(value) or self.buffers.reduce(value) or super().reducer_override(value)
-        )
+        return reduce_weak(value) or self.buffers.reduce(value) or super().reducer_override(value)
 
 
-def send(names: list[str], originals: Originals, path: str, copied: list[Any]) -> Kept:
-    """Returns where things are in the file, and what was left out and why. Adds the new objects to `copied`."""
+def send(names: list[str], snapshot: Snapshot, copied: list[Any]) -> Kept:
+    """Write the named values to the handover's file, and add the objects that were copied to `copied`."""
     try:
-        with contextlib.suppress(Exception), open(path, "wb") as file:
-            return _Sender(originals, file, careful=False).write(names, copied)
-        with open(path, "wb") as file:
-            return _Sender(originals, file, careful=True).write(names, copied)
+        with contextlib.suppress(Exception), open(snapshot.handover.path, "wb") as file:
+            return _Sender(snapshot, file, careful=False).write(names, copied)
+        with open(snapshot.handover.path, "wb") as file:
+            return _Sender(snapshot, file, careful=True).write(names, copied)
     except Exception as error:
-        return Kept(dict.fromkeys(names, why(error)))
+        return Kept(dict.fromkeys(names, error_text(error)))
 
 
 class _Sender:
     """Writes arrays straight from their memory to the file, and then one pickle for everything else."""
 
-    def __init__(self, originals: Originals, file: IO[bytes], careful: bool) -> None:
-        """If `careful`, each part is tried first, so that one that cannot travel does not cost the rest."""
-        self._originals, self._file, self._careful = originals, file, careful
-        self._left: dict[str, str] = {}
+    def __init__(self, snapshot: Snapshot, file: IO[bytes], careful: bool) -> None:
+        """If `careful`, each part is tried first, so that one that cannot be pickled does not cost the rest."""
+        self._snapshot, self._file, self._careful = snapshot, file, careful
+        self._left_out: dict[str, str] = {}
 
     def write(self, names: list[str], copied: list[Any]) -> Kept:
-        namespace, data = self._originals.namespace, io.BytesIO()
-        self._left = {name: "the cell did not set it" for name in names if name not in namespace}
-        values = {name: namespace[name] for name in names if name in namespace and self._is_kept(name)}
-        pickler = _Pickler(data, self._originals)
+        namespace, data = self._snapshot.namespace, io.BytesIO()
+        self._left_out = {name: "the cell did not set it" for name in names if name not in namespace}
+        values = {name: namespace[name] for name in names if name in namespace and self._can_keep(name)}
+        pickler = _Pickler(data, self._snapshot)
         pickler.dump(values)
-        while pickler.met:
-            for step in filter(None, self._steps(pickler.met.popleft())):
-                pickler.dump(step)
+        while pickler.pending:
+            for update in filter(None, self._updates(pickler.pending.popleft())):
+                pickler.dump(update)
         pickler.dump(None)
         start = self._file.tell()
         for view in (*pickler.buffers.views, data.getbuffer()):
@@ -128,68 +128,70 @@ class _Sender:
         self._file.flush()
         copied += [value for _, value in pickler.memo.copy().values() if not isinstance(value, _OWN_OR_PLAIN)]
         hooks = getattr(sys.modules.get("torch.utils.hooks"), "RemovableHandle", None)
-        return Kept(self._left, start, pickler.buffers.layout, hooks and hooks.next_id)
+        return Kept(self._left_out, start, pickler.buffers.layout, hooks and hooks.next_id)
 
-    def _is_kept(self, name: str) -> bool:
-        value = self._originals.namespace[name]
-        stays = kind_of(type(value)) in ("fixed", "native") and self._originals.key_of(value) is not None
+    def _can_keep(self, name: str) -> bool:
+        value = self._snapshot.namespace[name]
+        stays = kind_of(type(value)) in ("process-bound", "native") and self._snapshot.key_of(value) is not None
         if stays and not generators.is_generator(value):
-            self._left[name] = f"the state of a {type(value).__name__} cannot leave its process"
-        return name not in self._left and self._travels(value, name)
+            self._left_out[name] = f"the state of a {type(value).__name__} cannot leave its process"
+        return name not in self._left_out and self._can_send(value, name)
 
-    def _travels(self, value: Any, name: str | None) -> bool:
+    def _can_send(self, value: Any, name: str | None) -> bool:
         try:
             if self._careful and type(value) not in objects.SCALARS:
-                _Pickler(io.BytesIO(), self._originals).dump(value)
+                _Pickler(io.BytesIO(), self._snapshot).dump(value)
         except Exception as error:
-            self._left.update({name: why(error)} if name else {})
+            self._left_out.update({name: error_text(error)} if name else {})
             return False
         return True
 
-    def _steps(self, value: Any) -> list[Update | Fill | None]:
+    def _updates(self, value: Any) -> list[ObjectUpdate | MemoryUpdate | None]:
         if objects.is_a(value, "torch.storage", "UntypedStorage"):
-            return [None if _is_mapped(value) else self._fill(value)]
+            return [None if _is_large_mapping(value) else self._write_memory(value)]
         kind = kind_of(type(value))
-        if kind in ("fixed", "constant") or value is self._originals.namespace:
+        if kind in ("process-bound", "immutable") or value is self._snapshot.namespace:
             return []
-        bases = [base for base in type(value).__mro__ if self._originals.states.get(id(base), (None, None))[1]]
-        update, fill = Update(value, inside=[*bases, *hidden_tensors(value)]), None
+        bases = [base for base in type(value).__mro__ if self._snapshot.states.get(id(base), (None, None))[1]]
+        update, memory = ObjectUpdate(value, inside=[*bases, *torchscript_tensors(value)]), None
         self._add_attributes(update)
-        if kind == "array" and _may_have_changed(value):
-            has_objects = arrays.attribute(value, "dtype").hasobject
-            update.contents, fill = (arrays.view(value).copy(), None) if has_objects else (None, self._fill(value))
-        elif kind != "array":
+        if kind != "array":
             update.contents = _contents(value, kind)
-        if not self._travels(update.contents, f"what the cell put into a {type(value).__name__}"):
+        elif _may_have_changed(value):
+            if arrays.attribute(value, "dtype").hasobject:
+                update.contents = arrays.view(value).copy()
+            else:
+                memory = self._write_memory(value)
+        if not self._can_send(update.contents, f"what the cell put into a {type(value).__name__}"):
             update.contents = None
-        return [update, fill]
+        return [update, memory]
 
-    def _fill(self, value: Any) -> Fill:
-        return Fill(value, self._file.tell(), self._file.write(bytes_of(value).data))
+    def _write_memory(self, value: Any) -> MemoryUpdate:
+        return MemoryUpdate(value, self._file.tell(), self._file.write(bytes_of(value).data))
 
-    def _add_attributes(self, update: Update) -> None:
+    def _add_attributes(self, update: ObjectUpdate) -> None:
         value = update.target
-        if id(value) not in self._originals.states:
+        if id(value) not in self._snapshot.states:
             return
-        (cls, before), now = self._originals.states[id(value)], variables(value)
+        (cls, before), now = self._snapshot.states[id(value)], variables(value)
         if objects.is_a(value, "torch.utils.data", "DataLoader"):  # each process has its own workers
             now["_iterator"] = before.get("_iterator")
         update.cls = None if type(value) is cls else type(value)
         update.deleted = list(before.keys() - now.keys())
         for name, item in now.items():
             if name not in before or before[name] is not item:
-                wanted = self._travels(item, f"{type(value).__name__}.{name}")
-            elif self._originals.key_of(item) is not None:
+                wanted = self._can_send(item, f"{type(value).__name__}.{name}")
+            elif self._snapshot.key_of(item) is not None:
                 update.inside.append(item)
                 continue
             else:  # it may have changed inside, where only a copy can show it
-                wanted = type(item) not in objects.SCALARS and _is_state(value, name) and self._travels(item, None)
+                wanted = type(item) not in objects.SCALARS and _is_state(value, name) and self._can_send(item, None)
             if wanted:
                 update.attributes[name] = item
 
 
 def _is_state(owner: Any, name: str) -> bool:
-    """What a class leaves out of its own pickle is a handle or a cache, and may be a table mapped from disk."""
+    """Whether the owner's own pickle has this attribute. If not, it is a handle, a cache or a table on disk."""
     get_state = code.lookup(type(owner), "__getstate__")
     with contextlib.suppress(Exception):
         if type(get_state) is FunctionType and type(state := get_state(owner)) is dict:
@@ -197,7 +199,7 @@ def _is_state(owner: Any, name: str) -> bool:
     return True
 
 
-def _contents(value: Any, kind: str) -> Any:
+def _contents(value: Any, kind: Kind) -> Any:
     if kind == "tensor":
         with sys.modules["torch"]._C.DisableTorchFunction():
             data = None if arrays.dispatches(type(value)) else value.data  # a wrapper's is in its attributes
@@ -208,22 +210,22 @@ def _contents(value: Any, kind: str) -> Any:
         return None if value.closed else value.__getstate__()
     if kind == "native":
         return generators.get_state(value) if generators.is_generator(value) else None
-    base = base_of(value)
+    base = builtin_base(value)
     return base and list(base.items(value) if issubclass(base, dict) else base.__iter__(value))
 
 
 def _may_have_changed(array: Any) -> bool:
-    """Writes to a shared map are in the kernel already."""
+    """False for a read-only or empty array, and for a shared map, whose changes the kernel already sees."""
     mode, address = objects.attributes(array).get("mode"), arrays.attribute(array, "ctypes").data
-    shared = arrays.backing_map(array) is not None and (mode in ("r+", "w+") or _in_a_file(address))
+    shared = arrays.backing_map(array) is not None and (mode in ("r+", "w+") or _is_file_backed(address))
     return bool(arrays.attribute(array, "flags").writeable and arrays.nbytes(array)) and not shared
 
 
-def _is_mapped(storage: Any) -> bool:
-    return storage.nbytes() > _LARGE and not storage.resizable() and _in_a_file(storage.data_ptr())
+def _is_large_mapping(storage: Any) -> bool:
+    return storage.nbytes() > _LARGE and not storage.resizable() and _is_file_backed(storage.data_ptr())
 
 
-def _in_a_file(address: int) -> bool:
+def _is_file_backed(address: int) -> bool:
     if not proc.HAS_PROC:
         return False
     path, _, permissions = proc.mapping_at(address) or ("", 0, "rw-p")

@@ -1,4 +1,4 @@
-"""Arrays and tensors travel beside the pickle, from the memory that they are in to the memory that they will use."""
+"""Pickling arrays and tensors out of band: their bytes go straight from the sender's memory to the receiver's."""
 
 from __future__ import annotations
 
@@ -7,22 +7,26 @@ import mmap
 import os
 import pickle
 import sys
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 from dlmagic.introspect import arrays, objects
 from dlmagic.launch.pickling import files
 
 _SMALL_BASE = 64 << 20
 
+BufferKind = Literal["bytes", "tensor", "shared tensor"]
+Layout = list[tuple[BufferKind, int]]  # each buffer's kind and size
+
 
 class Buffers:
-    """The sender's side. It only refers to the memory."""
+    """Collects a pickle's out-of-band buffers. It refers to their memory, and copies nothing."""
 
     def __init__(self) -> None:
         self.views: list[memoryview] = []
-        self.layout: list[tuple[str, int]] = []  # "bytes", "tensor" or "shared tensor", and the size
+        self.layout: Layout = []
+        # By the address of torch's record of it: one object for each storage, so that tensors go on sharing it.
         self._storages: dict[int, tuple[Any, pickle.PickleBuffer]] = {}
-        self._kinds: dict[int, str] = {}
+        self._kinds: dict[int, BufferKind] = {}
 
     def add(self, buffer: pickle.PickleBuffer) -> None:
         self.views.append(buffer.raw())
@@ -34,10 +38,10 @@ class Buffers:
         if numpy and type(value) in (numpy.ndarray, numpy.memmap):
             return _reduce_array(value, numpy)
         if objects.is_a(value, "torch.storage", "TypedStorage") and value._untyped_storage.device.type == "cpu":
-            storage = value._untyped_storage
-            return _typed, (self._storages.setdefault(storage._cdata, (storage, self._lend(storage)))[0], value.dtype)
+            storage, _ = self._register(value._untyped_storage)
+            return _typed, (storage, value.dtype)
         if objects.is_a(value, "torch.storage", "UntypedStorage") and value.device.type == "cpu":
-            buffer = self._storages.setdefault(value._cdata, (value, self._lend(value)))[1]
+            _, buffer = self._register(value)
             self._kinds[id(buffer)] = "shared tensor" if value.is_shared() else "tensor"
             return _untyped, (buffer,)
         if objects.is_a(value, "torch.nn.parameter", "UninitializedTensorMixin"):  # torch's own drops the last two
@@ -46,13 +50,12 @@ class Buffers:
             return *value.__reduce_ex__(5), grad, None, None, _set_grad
         return None
 
-    @staticmethod
-    def _lend(storage: Any) -> pickle.PickleBuffer:
-        return pickle.PickleBuffer(memory_of(storage))
+    def _register(self, storage: Any) -> tuple[Any, pickle.PickleBuffer]:
+        return self._storages.setdefault(storage._cdata, (storage, pickle.PickleBuffer(memory_of(storage))))
 
 
-def receive(stream: IO[bytes], kind: str, size: int) -> Any:
-    """Allocated as the sender's was, so that a tensor can still be resized or shared."""
+def read_buffer(stream: IO[bytes], kind: BufferKind, size: int) -> Any:
+    """Read into memory that is allocated as the sender's was, so that a tensor can still be resized or shared."""
     if kind == "bytes":
         target = memory = bytearray(size)
     else:
@@ -99,10 +102,10 @@ def _reduce_array(array: Any, numpy: Any) -> Any:
 def _reduce_memmap(array: Any) -> Any:
     path = os.fspath(array.filename)
     if not os.path.isfile(path):
-        raise files.CannotTravel(f"{path} has been moved or deleted since it was mapped")
+        raise files.CannotSend(f"{path} has been moved or deleted since it was mapped")
     files.check_not_shrunk(path, array.offset + array.nbytes)
     if array.mode == "c":
-        raise files.CannotTravel("it is a copy-on-write memory map, whose changes are in no file")
+        raise files.CannotSend("it is a copy-on-write memory map, whose changes are in no file")
     mode, order = "r" if array.mode == "r" else "r+", "C" if array.flags.c_contiguous else "F"
     return type(array), (path, array.dtype, mode, array.offset, array.shape, order)
 

@@ -1,4 +1,4 @@
-"""A pickler that sends the notebook's classes and functions by value, with their source lines."""
+"""Picklers that send the notebook's classes and functions by value."""
 
 from __future__ import annotations
 
@@ -31,16 +31,8 @@ def is_definition(value: Any) -> bool:
     return value.__module__ == "__main__" or "<" in getattr(value, "__qualname__", "")
 
 
-def reduce_module(value: Any) -> Any:
-    """The pickle recipe of a module that has a class of its own, as torch.backends.cudnn has; else None."""
-    if issubclass(type(value), ModuleType) and type(value) is not ModuleType:
-        name = next((name for name, module in sys.modules.copy().items() if module is value), None)
-        return name and (importlib.import_module, (name,))
-    return None
-
-
 def reduce_weak(value: Any) -> Any:
-    """The same for a weak reference, such as a scheduler leaves on its optimizer."""
+    """The pickle recipe of a weak reference, such as a scheduler leaves on its optimizer; else None."""
     return (weakref.ref, (value(),)) if type(value) is weakref.ref and value() is not None else None
 
 
@@ -54,16 +46,31 @@ class _Call:
         return self._call
 
 
-class DefinitionPickler(cloudpickle.CloudPickler):
-    """Unlike cloudpickle's own, it rebuilds the notebook in the receiver's `__main__`: functions go on sharing
-    their globals, and an instance of a class can be pickled by name again, as it could in the notebook."""
+class ValuePickler(cloudpickle.CloudPickler):
+    """cloudpickle's pickler, with its handling of open files, code and modules corrected."""
 
-    def __init__(
-        self, file: IO[bytes], namespace: dict[str, Any], reducers: Mapping[type, Any] | None = None, **options: Any
-    ) -> None:
-        table = {**cloudpickle.CloudPickler.dispatch_table, **(reducers or {})}
-        del table[io.TextIOWrapper]  # cloudpickle would turn an open file into a copy of its text
-        self.dispatch_table = table
+    def __init__(self, file: IO[bytes], reducers: Mapping[type, Any] | None = None, **options: Any) -> None:
+        self.dispatch_table = {**cloudpickle.CloudPickler.dispatch_table, **(reducers or {})}
+        del self.dispatch_table[io.TextIOWrapper]  # cloudpickle would turn an open file into a copy of its text
+        super().__init__(file, **options)
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is CodeType:  # cloudpickle drops the file name, which tracebacks and %debug need
+            return marshal.loads, (marshal.dumps(value),)
+        if issubclass(type(value), ModuleType) and type(value) is not ModuleType:  # such as torch.backends.cudnn
+            for name, module in sys.modules.copy().items():
+                if module is value:
+                    return importlib.import_module, (name,)
+        return super().reducer_override(value)
+
+
+class DefinitionPickler(ValuePickler):
+    """Rebuilds the notebook's definitions in the receiver's `__main__`, with their source lines.
+
+    Functions go on sharing their globals, and an instance can be pickled by its class's name again.
+    """
+
+    def __init__(self, file: IO[bytes], namespace: dict[str, Any], **options: Any) -> None:
         super().__init__(file, **options)
         self.globals_ref[id(namespace)] = _Call(_main_namespace)
         self._namespace = namespace
@@ -72,14 +79,14 @@ class DefinitionPickler(cloudpickle.CloudPickler):
     def reducer_override(self, value: Any) -> Any:
         cls: Any = type(value)
         reduced: Any
-        if cls is CodeType:  # marshal keeps the file name, which some versions of cloudpickle drop
+        if cls is CodeType:
             return _load_code, (marshal.dumps(value), self._source_of(value))
         if cls is functools.cached_property:  # it holds a lock before Python 3.12
             return cls, (value.func,), {"attrname": value.attrname}
         if cls is _CACHED_FUNCTION and is_definition(value):
-            reduced = _cache, (value.__wrapped__, value.cache_parameters())
+            reduced = _with_lru_cache, (value.__wrapped__, value.cache_parameters())
         else:
-            reduced = reduce_module(value) or super().reducer_override(value)
+            reduced = super().reducer_override(value)
         if reduced is NotImplemented or not is_definition(value):
             return reduced
         make, arguments, *rest = reduced
@@ -109,7 +116,7 @@ def _remember_source(file: str, lines: list[str], cell: int | None) -> None:
         frames.cell_numbers[file] = cell
 
 
-def _cache(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+def _with_lru_cache(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 

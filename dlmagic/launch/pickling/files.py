@@ -1,4 +1,4 @@
-"""Open files travel as a path and a position. The receiver opens each once, so its forked workers share it."""
+"""Pickling an open file as its path and position. The receiver opens each once, so its forked workers share it."""
 
 from __future__ import annotations
 
@@ -19,18 +19,17 @@ from dlmagic.system import proc
 
 _BUFFERED = (io.BufferedReader, io.BufferedWriter, io.BufferedRandom)
 _COMPRESSED: dict[type, str] = {gzip.GzipFile: "fileobj", bz2.BZ2File: "_fp", lzma.LZMAFile: "_fp"}
-_TEMPORARY = tempfile._TemporaryFileWrapper
 
 
-class CannotTravel(Exception):
-    """Its message completes "it cannot travel, because ..."."""
+class CannotSend(Exception):
+    """Something cannot be copied to another process. The message says why."""
 
 
 def path_of(fd: int, name: Any = None) -> str:
     """A path by which another process reaches the very file that is open here."""
     status = os.fstat(fd)
     if not stat.S_ISREG(status.st_mode):
-        raise CannotTravel("it is a pipe, socket or device")
+        raise CannotSend("it is a pipe, socket or device")
     paths = [os.path.abspath(os.fsdecode(name))] if isinstance(name, str | bytes | os.PathLike) else []
     if proc.HAS_PROC:  # the second reaches even a file that has been deleted
         paths += [os.readlink(f"/proc/self/fd/{fd}"), f"/proc/{os.getpid()}/fd/{fd}"]
@@ -38,7 +37,18 @@ def path_of(fd: int, name: Any = None) -> str:
         with contextlib.suppress(OSError):
             if os.path.samestat(status, os.stat(path)):
                 return path
-    raise CannotTravel("its file has no name, or has been moved or deleted")
+    raise CannotSend("its file has no name, or has been moved or deleted")
+
+
+def reopen(fd: int, path: str, flags: int, position: int = 0, inheritable: bool = True) -> None:
+    """Make the descriptor `fd` refer to a new opening of `path`."""
+    opened = os.open(path, flags)
+    try:
+        if position:
+            os.lseek(opened, position, os.SEEK_SET)
+        os.dup2(opened, fd, inheritable)
+    finally:
+        os.close(opened)
 
 
 def reduce(value: Any) -> Any:
@@ -48,7 +58,7 @@ def reduce(value: Any) -> Any:
         if value is getattr(sys, name):
             return getattr, (sys, name)
     if (cls in (io.FileIO, io.TextIOWrapper, *_BUFFERED) or cls in _COMPRESSED) and value.closed:
-        return _closed, (getattr(value, "name", None) if cls not in _COMPRESSED else None,)  # left by a `with`
+        return _closed_file, (getattr(value, "name", None) if cls not in _COMPRESSED else None,)  # left by a `with`
     if cls is io.FileIO:
         return _open_raw, (path_of(value.fileno(), value.name), value.mode, value.tell(), value.name)
     if cls in _BUFFERED:
@@ -60,14 +70,14 @@ def reduce(value: Any) -> Any:
         return _wrap, (cls, value.buffer, _text_position(value), options), (None, {"mode": getattr(value, "mode", "r")})
     if cls in _COMPRESSED:
         if value.writable():
-            raise CannotTravel("it is in the middle of being compressed")
+            raise CannotSend("it is in the middle of being compressed")
         return _decompress, (cls, getattr(value, _COMPRESSED[cls]), value.tell())
-    if cls is _TEMPORARY:
+    if cls is tempfile._TemporaryFileWrapper:
         return cls, (value.file, value.name, False)  # deleting it stays the kernel's business
     if cls is mmap.mmap:
         return _reduce_map(value)
     if objects.is_a(value, "numpy.lib.npyio", "NpzFile") or objects.is_a(value, "numpy.lib._npyio_impl", "NpzFile"):
-        return (cls, (value.zip.fp, True, value.allow_pickle)) if value.zip else (_closed, (None,))
+        return (cls, (value.zip.fp, True, value.allow_pickle)) if value.zip else (_closed_file, (None,))
     return _reduce_hdf5(value) if objects.is_a(value, "h5py", "HLObject") else None
 
 
@@ -75,41 +85,39 @@ def _text_position(file: io.TextIOWrapper) -> int:
     try:
         return file.tell() if file.seekable() else 0
     except OSError:
-        raise CannotTravel("Python hides the position of a text file that next() or a for loop has read") from None
+        raise CannotSend("Python hides the position of a text file that next() or a for loop has read") from None
 
 
 def _reduce_hdf5(value: Any) -> Any:
     if not value:
-        return _closed, (None,)
+        return _closed_file, (None,)
     if value.file.mode != "r":
-        raise CannotTravel("HDF5 locks a file that is open for writing")
-    return _open_hdf5, (
-        os.path.abspath(value.file.filename),
-        None if objects.is_a(value, "h5py", "File") else value.name,
-    )
+        raise CannotSend("HDF5 locks a file that is open for writing")
+    member = None if objects.is_a(value, "h5py", "File") else value.name
+    return _open_hdf5, (os.path.abspath(value.file.filename), member)
 
 
 def _reduce_map(value: mmap.mmap) -> Any:
     import numpy
 
     if value.closed:
-        return _closed, (None,)
+        return _closed_file, (None,)
     mapping = proc.mapping_at(numpy.frombuffer(value, "B").ctypes.data)
     if not mapping or not os.path.isfile(mapping[0]):
-        raise CannotTravel("the file behind this memory map is not known")
+        raise CannotSend("the file behind this memory map is not known")
     path, offset, permissions = mapping
     check_not_shrunk(path, offset + len(value))
     if permissions.endswith("p") and "w" in permissions:
-        raise CannotTravel("it is a private memory map, whose changes are in no file")
+        raise CannotSend("it is a private memory map, whose changes are in no file")
     return _open_map, (path, len(value), offset, "w" in permissions, value.tell())
 
 
 def check_not_shrunk(path: str, end: int) -> None:
     if os.path.getsize(path) < end:
-        raise CannotTravel(f"{path} is now shorter than its memory map, so reading the end would be a bus error")
+        raise CannotSend(f"{path} is now shorter than its memory map, so reading the end would be a bus error")
 
 
-def _closed(name: Any) -> io.FileIO:
+def _closed_file(name: Any) -> io.FileIO:
     with io.FileIO(os.devnull) as file:
         file.name = name
     return file

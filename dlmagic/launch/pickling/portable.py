@@ -30,12 +30,12 @@ def portable(obj: T) -> T:
     for value in (*walk.classes, *(node.value for node in walk.nodes)):
         for candidate in filter(is_definition, (value, type(value))):
             portable_definitions[id(candidate)] = candidate
-    serve_new_processes()
+    install_pickler()
     return obj
 
 
-def serve_new_processes() -> None:
-    """multiprocessing calls this function only to start a process, so batches and queues cost what they did."""
+def install_pickler() -> None:
+    """Replace the pickler that multiprocessing starts processes with. Batches and queues do not use it."""
     if portable_definitions:
         multiprocessing.reduction.dump = _dump  # type: ignore[assignment]
 
@@ -47,7 +47,7 @@ def _dump(obj: Any, file: IO[bytes], protocol: int | None = None) -> None:
         _plain_dump(obj, file, protocol)
 
 
-class _Leave:
+class _EndMarker:
     """Follows a portable object in the pickle, to mark where its parts end."""
 
 
@@ -55,17 +55,17 @@ class _ProcessPickler(DefinitionPickler):
     """Sends by value what is registered and all that is part of it. The rest fails or succeeds as it would have."""
 
     def __init__(self, file: IO[bytes], protocol: int) -> None:
-        shared_memory_and_the_like = multiprocessing.reduction.ForkingPickler(io.BytesIO()).dispatch_table
-        super().__init__(file, vars(sys.modules["__main__"]), shared_memory_and_the_like, protocol=protocol)
+        reducers = multiprocessing.reduction.ForkingPickler(io.BytesIO()).dispatch_table  # for shared memory and pipes
+        super().__init__(file, vars(sys.modules["__main__"]), reducers=reducers, protocol=protocol)
         self._inside = False
 
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is _Leave:
+        if type(value) is _EndMarker:
             self._inside = False
             return tuple, ()
         if self._inside:
             return super().reducer_override(value)
         if id(value) in portable_definitions or id(type(value)) in portable_definitions:
             self._inside = True
-            return operator.getitem, ((value, _Leave()), 0)
+            return operator.getitem, ((value, _EndMarker()), 0)
         return NotImplemented

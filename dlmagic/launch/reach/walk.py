@@ -12,33 +12,18 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from dlmagic.introspect import arrays, code, objects, variables, walk
-from dlmagic.introspect.code import per_class
 from dlmagic.introspect.walk import Node, Walk
-from dlmagic.launch.cell import Cell
 
-LIMIT = 30_000  # objects
-_SAMPLED = 128  # items from each end of a longer container
+_WALK_LIMIT = 30_000  # objects
+_ITEMS_PER_END = 128  # of a long container
 _FEW = 32
-_ANY_NAME = {"globals", "eval", "exec"}
+_READS_ANY_NAME = {"globals", "eval", "exec"}
 _JUPYTER = ("IPython", "ipykernel", "ipywidgets", "traitlets", "zmq", "dlmagic", "multiprocessing")
-FINISHERS = ("close", "flush", "sync", "finish", "release", "__exit__", "__del__")
-
-
-def source_of(shell: Any, cell: Cell) -> str:
-    try:
-        return str(shell.transform_cell(cell.text))
-    except Exception:  # running the cell will say what is wrong with it
-        return ""
-
-
-def values_read(shell: Any, cell: Cell) -> dict[str, Any]:
-    # With __file__, spawned workers import the main script, as the kernel's would.
-    names = ["__file__", *variables.names_read(source_of(shell, cell)), *variables.words(cell.prelude)]
-    return {name: shell.user_ns[name] for name in names if name in shell.user_ns}
+CLOSING_METHODS = ("close", "flush", "sync", "finish", "release", "__exit__", "__del__")
 
 
 class Reach(Walk):
-    """Unlike the probe's walk, it follows every method, and goes into loggers, threads and imported modules."""
+    """A walk from a cell's names. Unlike the probe's, it follows every method, and enters loggers and modules."""
 
     skipped_methods = ()
 
@@ -53,9 +38,9 @@ class Reach(Walk):
         found = [*self._of_imports(_imports(source), self.words, cell), *self._of_loggers(self.words, cell)]
         if sys.stdout is not sys.__stdout__:  # print() reaches a stream that the user has put there
             roots = {**roots, "sys.stdout": sys.stdout, "sys.stderr": sys.stderr}
-        if _ANY_NAME.intersection(variables.names_read(source)):
+        if _READS_ANY_NAME.intersection(variables.names_read(source)):
             found += self._of_namespace(cell)
-        super().__init__({**{node.path: node.value for node in found}, **roots}, LIMIT)
+        super().__init__({**{node.path: node.value for node in found}, **roots}, _WALK_LIMIT)
 
     @functools.cached_property
     def texts(self) -> list[str]:
@@ -79,25 +64,25 @@ class Reach(Walk):
             for base in (value if issubclass(cls, type) else cls).__mro__[:-1]:
                 self._note_module(code.module_of(base))
         for child in children:
-            if _matters(child) and not (child.name == "manager" and issubclass(cls, logging.Logger)):
+            if _is_worth_visiting(child) and not (child.name == "manager" and issubclass(cls, logging.Logger)):
                 if child.path.startswith((f"{node.path}.", f"{node.path}[", f"{node.path}<")):  # else a global
                     self.holders.setdefault(id(child.value), []).append(node)
                 yield child
 
     def _entries(self, container: Any) -> list[tuple[Any, Any]]:
         count, base = objects.size(container), objects.container_base(type(container))
-        entries = objects.items(container, count if count <= 2 * _SAMPLED else _SAMPLED)
+        entries = objects.items(container, count if count <= 2 * _ITEMS_PER_END else _ITEMS_PER_END)
         if len(entries) < count and base in (list, tuple):
-            entries += enumerate(base.__getitem__(container, slice(-_SAMPLED, None)), count - _SAMPLED)
+            entries += enumerate(base.__getitem__(container, slice(-_ITEMS_PER_END, None)), count - _ITEMS_PER_END)
         elif len(entries) < count and base is dict:
-            entries += [entry for entry, _ in zip(reversed(dict.items(container)), range(_SAMPLED), strict=False)]
+            entries += [entry for entry, _ in zip(reversed(dict.items(container)), range(_ITEMS_PER_END), strict=False)]
         return entries if count <= _FEW else [entry for entry in entries if not _is_data(entry[1])]
 
     def _stored(self, value: Any) -> dict[str, Any]:
         return objects.attributes(value)
 
     def _hides_parts(self, cls: type) -> bool:
-        """A cached function has its results there, and a pool is often one."""
+        # Native objects too: an lru_cache keeps its results inside, and a result is often a pool.
         return super()._hides_parts(cls) or (code.is_native(cls) and not objects.container_base(cls))
 
     def _of_function(self, function: FunctionType, node: Node, step: str = "") -> Iterator[Node]:
@@ -117,7 +102,7 @@ class Reach(Walk):
         for name in code.global_names(body):
             if issubclass(type(scope.get(name)), ModuleType):
                 yield from self._of_module(scope[name], words, node)
-            elif name in _ANY_NAME and name not in scope:
+            elif name in _READS_ANY_NAME and name not in scope:
                 yield from self._of_namespace(node)
 
     def _of_namespace(self, node: Node) -> Iterator[Node]:
@@ -127,7 +112,7 @@ class Reach(Walk):
             yield from (Node(self._namespace[name], name, name, node, "", True) for name in names)
 
     def _of_loggers(self, words: Iterable[str], node: Node) -> Iterator[Node]:
-        """They are found by a name in quotes."""
+        """The loggers that the code could get by name, from `logging.getLogger`."""
         if "getLogger" in words:
             for name, logger in list(logging.root.manager.loggerDict.items()):
                 if name == "__main__" or set(variables.words(name)).issubset(words):
@@ -138,7 +123,7 @@ class Reach(Walk):
             yield from self._of_module(module, words, node)
 
     def _of_module(self, module: Any, words: Iterable[str], node: Node) -> Iterator[Node]:
-        """Only the attributes that the code mentions, through submodules too."""
+        """The attributes of a module and of its submodules that the code mentions."""
         pending, seen = [module], {id(module)}
         while pending:
             stored = objects.attributes(pending.pop())
@@ -156,8 +141,8 @@ class Reach(Walk):
             self.modules[name] = module
 
 
-def named(node: Node) -> str:
-    """The library object that it is a part of, as in "out (File)"."""
+def describe(node: Node) -> str:
+    """The path and type of the library object that the node is a part of, such as "out (File)"."""
     outer = node.wrapper()
     root = outer.parent if outer.parent and not outer.parent.parent and not outer.user else None
     if root and not (callable(root.value) or objects.container_base(type(root.value))):
@@ -166,28 +151,28 @@ def named(node: Node) -> str:
 
 
 def _is_data(value: Any, depth: int = 3) -> bool:
-    """A row of numbers and text, judged by its first items."""
+    """Whether it holds only numbers, text and arrays, judged by its first items."""
     if not objects.container_base(type(value)):
         return type(value) in objects.SCALARS or arrays.is_array(value) or arrays.is_numpy_scalar(value)
     return bool(depth) and all(_is_data(item, depth - 1) for _, item in objects.items(value, 8))
 
 
-def _matters(node: Node) -> bool:
-    """Most of a model's nodes would be numbers, and empty tables of hooks."""
+def _is_worth_visiting(node: Node) -> bool:
+    """False for numbers and empty tables of hooks, which would be most of a model's nodes."""
     cls = type(node.value)
     if cls in objects.SCALARS:
         return cls is str
     return "hook" not in node.name or not objects.container_base(cls) or objects.size(node.value) > 0
 
 
-@per_class
+@code.per_class
 def _is_opaque(cls: type) -> bool:
     package = code.module_of(cls).partition(".")[0]
     if not walk.is_opaque(cls) or package in ("logging", "threading", "tqdm"):
         return False
-    return package in (*_JUPYTER, "torch") or not any(code.lookup(cls, name) for name in FINISHERS)
+    return package in (*_JUPYTER, "torch") or not any(code.lookup(cls, name) for name in CLOSING_METHODS)
 
 
 def _imports(source: str) -> list[str]:
-    """By the text, since the body of a cell magic is only a string."""
+    """The modules that the source may import. It searches the text, since a cell magic's body is only a string."""
     return [word for line in re.findall(r"(?:from|import) .*", source) for word in re.findall(r"[\w.]+", line)]

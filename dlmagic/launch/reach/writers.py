@@ -11,25 +11,23 @@ import gc
 import io
 import logging
 import os
+import re
 import stat
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from logging.handlers import BaseRotatingHandler, TimedRotatingFileHandler, WatchedFileHandler
 from types import BuiltinFunctionType, CodeType, CoroutineType, FunctionType, GeneratorType, MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 from dlmagic.adapters.base import Usage
-from dlmagic.introspect import code, descriptors, objects
-from dlmagic.introspect.code import per_class
+from dlmagic.introspect import code, descriptors, objects, variables
 from dlmagic.introspect.walk import Node
-from dlmagic.launch.reach.walk import FINISHERS, Reach, named
+from dlmagic.launch.reach.walk import CLOSING_METHODS, Reach, describe
 from dlmagic.record.model import Finding
-from dlmagic.system import proc
-from dlmagic.system.fds import own_descriptors
+from dlmagic.system import fds, proc
 
-PLAIN_FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO)
+_PLAIN_FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 _PASS_THROUGH = ("functools", "tempfile", "codecs", "encodings", "_csv", "csv")
 _NOT_FILES = ("_io", "_thread", "_multiprocessing", "_socket", "_ssl", "mmap", "numpy", "select", "torch")
 _ADDING = frozenset({"append", "appendleft", "extend", "add", "update", "setdefault", "put"})
@@ -39,14 +37,19 @@ _LOGS_AT_ONCE = [handler.emit for handler in _HANDLERS]
 _MAX_WRAPPERS = 3
 
 
-@dataclass
-class Writer:
+class Writer(NamedTuple):
     reason: str
     descriptors: list[int]
 
 
 def find(reach: Reach) -> Writer | None:
-    return next(_around_python_files(reach), None) or _native(reach) or next(_writing_when_closed(reach), None)
+    return next(_python_writers(reach), None) or _native_writer(reach) or next(_deferred_writers(reach), None)
+
+
+def find_replaced(source: str, namespace: dict[str, Any]) -> Writer | None:
+    """A writer that the cell closes by setting its name. Left open in the kernel, it would write into the new file."""
+    names = variables.names_set(source) & namespace.keys() if open_for_writing() else ()
+    return find(Reach({name: namespace[name] for name in names}, "", namespace)) if names else None
 
 
 def uncommitted(reach: Reach) -> dict[int, Finding]:
@@ -55,7 +58,7 @@ def uncommitted(reach: Reach) -> dict[int, Finding]:
     for node in reach.nodes:
         adapter = code.adapter_for(type(node.value))
         if adapter.has_uncommitted_changes(connection := adapter.connection_of(node.value)):
-            title = f"The cell left a transaction open on {named(node)}, and its changes ended with the subprocess."
+            title = f"The cell left a transaction open on {describe(node)}, and its changes ended with the subprocess."
             fix = "Commit inside the cell, or use --launch kernel."
             notes.setdefault(id(connection), Finding("cut-off", "info", title, fix=fix))
     return notes
@@ -73,7 +76,7 @@ def _is_read_only(handle: Any, reach: Reach) -> bool:
 
 def plain_files(values: Iterable[Any]) -> list[Any]:
     """Python's own files that are open for writing. Flushed in both processes, they are safe to share."""
-    return [value for value in values if type(value) in PLAIN_FILES and _is_writable(value)]
+    return [value for value in values if type(value) in _PLAIN_FILES and _is_writable(value)]
 
 
 def flush(files: list[Any]) -> None:
@@ -83,7 +86,7 @@ def flush(files: list[Any]) -> None:
 
 
 def follow_rotated_logs() -> None:
-    """After a subprocess, which may have moved a log aside and begun a new one."""
+    """Reopen each log file that a subprocess has moved aside and begun anew."""
     for reference in list(logging._handlerList):  # type: ignore[attr-defined]
         if isinstance(handler := reference(), BaseRotatingHandler) and handler.stream:
             with contextlib.suppress(OSError, ValueError), handler.lock or contextlib.nullcontext():
@@ -95,32 +98,34 @@ def follow_rotated_logs() -> None:
 
 
 def _is_writable(file: Any) -> bool:
-    """Only with nothing but Python's own layers below it, so that asking runs no other code."""
+    """Whether it is open for writing. False unless all its layers are Python's own, so that no other code runs."""
     with contextlib.suppress(ValueError):  # closed or detached
-        while type(file) in PLAIN_FILES[:-1]:
+        while type(file) in _PLAIN_FILES[:-1]:
             file = file.buffer if type(file) is io.TextIOWrapper else file.raw
         return type(file) is io.FileIO and file.writable() and file.fileno() > 2
     return False
 
 
-def _around_python_files(reach: Reach) -> Iterator[Writer]:
+def _python_writers(reach: Reach) -> Iterator[Writer]:
     for node in reach.nodes:
         value, holder = node.value, None
         if type(value) is io.FileIO and _is_writable(value):
-            name, fds = value.name, [value.fileno()]
-            if (status := descriptors.status_of(fds[0])) and not stat.S_ISCHR(status.st_mode):
+            name, numbers = value.name, [value.fileno()]
+            if (status := descriptors.status_of(numbers[0])) and not stat.S_ISCHR(status.st_mode):
                 holder = _stateful_holder(reach, value, binary=True)
         elif logging.FileHandler in type(value).__mro__:  # it may not have opened its file yet
-            name, fds = objects.attributes(value).get("baseFilename"), []
+            name, numbers = objects.attributes(value).get("baseFilename"), []
             holder = _stateful_holder(reach, value, binary=False) if _passes_through(type(value)) else node
         if holder:
             shown = os.path.basename(name) if isinstance(name, str | os.PathLike) else "a pipe or file"
-            yield Writer(f"{named(holder)} writes to {shown}, and keeps its state in the kernel's memory", fds)
+            yield Writer(f"{describe(holder)} writes to {shown}, and keeps its state in the kernel's memory", numbers)
 
 
 def _stateful_holder(reach: Reach, file: Any, binary: bool) -> Node | None:
-    """Going outwards from the file. Bytes are a format, whose writer has to count them. Text is a log, unless its
-    holder has something left to do at the end."""
+    """The nearest object around the file that keeps state about it.
+
+    Bytes are a format, whose writer has to count them. Text is a log, unless its holder has work left when it closes.
+    """
     pending, seen = [(file, binary, 0)], set()
     while pending:
         value, binary, wrappers = pending.pop()
@@ -135,7 +140,7 @@ def _stateful_holder(reach: Reach, file: Any, binary: bool) -> Node | None:
             elif _passes_through(cls):
                 text = cls is io.TextIOWrapper or code.module_of(cls).startswith(("codecs", "encodings"))
                 pending.append((holder.value, binary and not text, wrappers))
-            elif _keeps_state(cls) and (binary or any(code.lookup(cls, name) for name in FINISHERS)):
+            elif _keeps_state(cls) and (binary or any(code.lookup(cls, name) for name in CLOSING_METHODS)):
                 return holder
             elif wrappers < _MAX_WRAPPERS:
                 pending.append((holder.value, False, wrappers + 1))
@@ -143,38 +148,38 @@ def _stateful_holder(reach: Reach, file: Any, binary: bool) -> Node | None:
 
 
 def _passes_through(cls: type) -> bool:
-    plumbing = cls in (*PLAIN_FILES, MethodType, BuiltinFunctionType) or objects.container_base(cls) is cls
+    plumbing = cls in (*_PLAIN_FILES, MethodType, BuiltinFunctionType) or objects.container_base(cls) is cls
     writes_at_once = code.lookup(cls, "emit") in _LOGS_AT_ONCE
     return plumbing or writes_at_once or code.module_of(cls).partition(".")[0] in _PASS_THROUGH
 
 
-def _bodies(cls: type) -> dict[str, CodeType]:
+def _method_code(cls: type) -> dict[str, CodeType]:
     members = ((name, item) for base in reversed(cls.__mro__) for name, item in vars(base).items())
     return {name: function.__code__ for name, item in members for function in code.functions_of(item)}
 
 
-@per_class
+@code.per_class
 def _keeps_state(cls: type) -> bool:
     """Whether its methods change it between opening and closing. A native class cannot be read, and may."""
-    bodies = _bodies(cls)
+    bodies = _method_code(cls)
     used = [body for name, body in bodies.items() if name not in ("__init__", "__enter__", "__exit__", "close")]
     steps = (step for body in used for step in code.instructions(body))
     changes = any(step.opname in ("STORE_ATTR", "STORE_SUBSCR") or step.argrepr in _ADDING for step in steps)
     return changes or any(code.names(body) & _ADDING for body in used) or not (bodies or code.is_user_class(cls))
 
 
-def _writing_when_closed(reach: Reach) -> Iterator[Writer]:
-    """It needs no descriptor until then, as with a shelf, or rows that are collected for a CSV file."""
+def _deferred_writers(reach: Reach) -> Iterator[Writer]:
+    """Objects that open their file only when they are closed, such as a shelf or a buffer of rows."""
     for node in reach.nodes:
-        if _opens_a_file_to_finish(type(node.value)) and not _is_read_only(node.value, reach):
-            yield Writer(f"{named(node)} holds what it is given in the kernel's memory, and writes it later", [])
+        if _writes_when_closed(type(node.value)) and not _is_read_only(node.value, reach):
+            yield Writer(f"{describe(node)} holds what it is given in the kernel's memory, and writes it later", [])
 
 
-@per_class
-def _opens_a_file_to_finish(cls: type) -> bool:
-    if not any(type(code.lookup(cls, name)) is FunctionType for name in FINISHERS):
+@code.per_class
+def _writes_when_closed(cls: type) -> bool:
+    if not any(type(code.lookup(cls, name)) is FunctionType for name in CLOSING_METHODS):
         return False
-    bodies, pending = _bodies(cls), list(FINISHERS)
+    bodies, pending = _method_code(cls), list(CLOSING_METHODS)
     while pending:
         if body := bodies.pop(pending.pop(), None):
             opens = "open" in code.names(body) and "open" not in code.own_attributes(body)
@@ -184,8 +189,8 @@ def _opens_a_file_to_finish(cls: type) -> bool:
     return False
 
 
-def _native(reach: Reach) -> Writer | None:
-    """A native library does not say which descriptor is whose, so any handle may be the one that writes."""
+def _native_writer(reach: Reach) -> Writer | None:
+    """A native handle, while a library has a file open for writing. Nothing tells which handle has which file."""
     files = open_for_writing()
     for node in reach.nodes if files else ():
         files.pop(node.value.fileno() if type(node.value) is io.FileIO and not node.value.closed else -1, None)
@@ -193,10 +198,10 @@ def _native(reach: Reach) -> Writer | None:
     handle = next((node for node in handles if not _is_read_only(node.value, reach)), None) if files else None
     if not handle:  # opening a file again joins the handle that has locked it
         files = {fd: path for fd, path in files.items() if _is_locked(fd) and _is_mentioned(path, reach)}
-    if not (files := files and held_natively(files, gc.get_objects())):
+    if not (files := files and _held_natively(files)):
         return None
     names = " and ".join(list(dict.fromkeys(os.path.basename(path) for path in files.values()))[:2])
-    user = f"uses {named(handle)}" if handle else "names that file"
+    user = f"uses {describe(handle)}" if handle else "names that file"
     return Writer(f"a library in the kernel has {names} open for writing, and the cell {user}", list(files))
 
 
@@ -204,21 +209,22 @@ def open_for_writing() -> dict[int, str]:
     """The paths of the user's regular files, by descriptor."""
     jupyter, found = descriptors.server_logs(), {}
     for fd in proc.open_descriptors() if sys.platform != "win32" else ():
-        status = descriptors.status_of(fd) if fd > 2 and fd not in own_descriptors else None
+        status = descriptors.status_of(fd) if fd > 2 and fd not in fds.own_descriptors else None
         if status and stat.S_ISREG(status.st_mode) and status.st_ino not in jupyter and descriptors.access(fd)[1]:
             kind, path = descriptors.classify(fd, status)
-            found.update({fd: path or f"descriptor {fd}"} if kind == "file" else {})
+            if kind == "file":
+                found[fd] = path or f"descriptor {fd}"
     return found
 
 
-def held_natively(files: dict[int, str], everything: Iterable[Any]) -> dict[int, str]:
-    """Without those of Python's own files, and those that are mapped for sharing, whose state is in the file."""
-    python = {value.fileno() for value in everything if type(value) is io.FileIO and not value.closed}
+def _held_natively(files: dict[int, str]) -> dict[int, str]:
+    """Leave out Python's own files, and those that are mapped for sharing, whose state is in the file."""
+    python = {value.fileno() for value in gc.get_objects() if type(value) is io.FileIO and not value.closed}
     shared = {path for _, permissions, _, path in proc.mappings(os.getpid()) if permissions == "rw-s"}
     return {fd: path for fd, path in files.items() if fd not in python and path not in shared}
 
 
-@per_class
+@code.per_class
 def is_native_handle(cls: type) -> bool:
     if not code.is_native(cls) or cls in (GeneratorType, CoroutineType, memoryview):
         return False
@@ -228,9 +234,7 @@ def is_native_handle(cls: type) -> bool:
 
 
 def _is_locked(fd: int) -> bool:
-    return any(
-        line.startswith("lock:") and "WRITE" in line for line in proc.read(f"/proc/self/fdinfo/{fd}").split("\n")
-    )
+    return bool(re.search("(?m)^lock:.*WRITE", proc.read(f"/proc/self/fdinfo/{fd}")))
 
 
 def _is_mentioned(path: str, reach: Reach) -> bool:

@@ -1,4 +1,4 @@
-"""The life of the subprocess that runs a cell, however it was started."""
+"""Inside a cell's subprocess, forked or fresh: run the cell, send its output to the kernel, and exit."""
 
 from __future__ import annotations
 
@@ -18,9 +18,8 @@ from dlmagic.errors import LaunchError
 from dlmagic.launch.cell import Cell, execute
 from dlmagic.launch.keep import reminder, sending
 from dlmagic.launch.keep.receiving import Handover
-from dlmagic.launch.keep.sending import Originals
 from dlmagic.launch.reach import writers
-from dlmagic.launch.subprocess.shutdown import Ending
+from dlmagic.launch.subprocess.shutdown import Shutdown
 from dlmagic.probe import hooks, pulse
 from dlmagic.probe.loop.loop_probe import LoopProbe
 from dlmagic.record.model import Finding
@@ -29,7 +28,6 @@ from dlmagic.system import streams
 from dlmagic.system.patching import Patches
 from dlmagic.transport import events
 from dlmagic.transport.channel import Channel
-from dlmagic.transport.events import Invitation
 
 
 def run(
@@ -37,12 +35,12 @@ def run(
     cell: Cell,
     options: Options,
     channel: Channel,
-    invitation: Invitation,
+    invitation: events.Invitation,
     handover: Handover | None,
-    kernels_files: list[Any],
-    losses: Callable[[], list[Finding]] = list,
+    kernel_files: list[Any],
+    last_notes: Callable[[], list[Finding]] = list,
 ) -> NoReturn:
-    """Run the cell under the probe, report, and exit. `kernels_files` are flushed, and stay open."""
+    """Run the cell under the probe, report, and exit. `kernel_files` are flushed, and stay open."""
     patches, namespace = Patches(), shell.user_ns
     streams.divert(lambda fd, text: _print(channel, fd, text), patches)
     builtins.input = getpass.getpass = _refuse_input
@@ -52,8 +50,8 @@ def run(
     hooks.attach(probe)
     say = functools.partial(_print, channel, 2)
     patches.when_imported("torch", lambda: reminder.remind_at_first_step(namespace, options.keep, say))
-    originals = Originals(handover.table, namespace) if handover else None
-    ending = Ending(channel, namespace)
+    snapshot = sending.Snapshot(handover, namespace) if handover else None
+    shutdown = Shutdown(channel, namespace)
     error = execute(shell, cell)
     if os.getpid() != channel.pid:  # the cell forked, and this is its child
         os._exit(0)
@@ -63,22 +61,22 @@ def run(
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # torch's handler raises
     probe.close(error)
     channel.send(events.CodeEnded(failed=error is not None))
-    writers.flush(kernels_files)
-    ending.finish_work()
+    writers.flush(kernel_files)
+    shutdown.wait_for_threads()
     kept: list[Any] = []
-    if handover and originals:
+    if snapshot:
         channel.send(events.Keeping())
-        channel.send(sending.send(options.keep, originals, handover.path, kept))
-    ending.close(kept)
-    writers.flush(kernels_files)
-    for note in losses():
+        channel.send(sending.send(options.keep, snapshot, kept))
+    shutdown.finalise(kept)
+    writers.flush(kernel_files)
+    for note in last_notes():
         channel.send(events.Note(note))
     channel.send(events.Done(failed=error is not None))
     os._exit(0)
 
 
 def _print(channel: Channel, fd: int, text: str) -> None:
-    """Through the channel, so that prints and displays keep their order."""
+    """Print through the channel, so that prints and displays keep their order."""
     if channel.usable:
         channel.send(events.Printed(fd, text))
     else:
@@ -91,8 +89,8 @@ def _refuse_input(*args: Any, **kwargs: Any) -> NoReturn:
     )
 
 
-def send_through(link: Channel, kernel: Any, number: int | None) -> None:
-    """The kernel's sockets do not work here. Displays, results and widgets all go through Session.send."""
+def forward_jupyter_messages(kernel: Any, channel: Channel, number: int | None) -> None:
+    """Send displays, results and widgets' messages through the channel: the kernel's sockets do not work here."""
     session = kernel.session
 
     def send(stream: Any, message: Any, content: Any = None, *args: Any, **kwargs: Any) -> None:
@@ -104,7 +102,7 @@ def send_through(link: Channel, kernel: Any, number: int | None) -> None:
         if message == "execute_result" and number is not None:
             content["execution_count"] = number
         encoded = [base64.b64encode(buffer).decode() for buffer in buffers or ()]
-        link.send(events.JupyterMessage(message, content, json.loads(session.pack(metadata or {})), encoded))
+        channel.send(events.JupyterMessage(message, content, json.loads(session.pack(metadata or {})), encoded))
 
     session.send = send
     # For a top-level await: the kernel's own loop is running, in the kernel.

@@ -8,19 +8,33 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Iterator
 
 import psutil
 
-from dlmagic.system import proc
+from dlmagic.system import fds, proc
 
 _SET_SUBREAPER, _GET_SUBREAPER = 36, 37
 _F_SETSIG = 10
 
 
+@contextlib.contextmanager
+def new_lifeline(cleanup: contextlib.ExitStack) -> Iterator[int]:
+    """The reading end of a pipe, for a subprocess to inherit. The kernel holds the other until `cleanup` or death."""
+    lifeline, kernel_end = os.pipe()
+    fds.own_descriptors.add(kernel_end)
+    cleanup.callback(fds.close_own, kernel_end)
+    try:
+        yield lifeline
+    finally:
+        os.close(lifeline)
+
+
 def lead_group(lifeline: int) -> None:
-    """In the subprocess. When the kernel's end of the pipe closes, the whole group is killed."""
+    """In the subprocess: start a process group that is killed when the kernel's end of the lifeline closes."""
     import fcntl
 
+    fds.own_descriptors.add(lifeline)
     if os.getpgrp() != os.getpid():
         os.setpgid(0, 0)
     os.set_inheritable(lifeline, False)
@@ -43,7 +57,7 @@ def _die_with_kernel(lifeline: int) -> None:
 
 
 def _adopt_orphans(adopt: bool) -> bool:
-    """Or our zombies would pile up where the first process reaps nothing. Returns the old setting."""
+    """Inherit orphaned workers, to reap them: a container's first process may not. Returns the old setting."""
     if not proc.HAS_PROC:
         return False
     libc, before = ctypes.CDLL(None), ctypes.c_int()
@@ -53,7 +67,7 @@ def _adopt_orphans(adopt: bool) -> bool:
 
 
 class Group:
-    """On Linux the leader stays unreaped until the end, so its number cannot pass to a group that is not ours."""
+    """The kernel's handle on the group. On Linux the leader is reaped last, so no other group can get its number."""
 
     def __init__(self, leader: int) -> None:
         self.pid = leader

@@ -37,11 +37,12 @@ _POLL_SECONDS = 0.01
 _SOON_SECONDS = 10
 _WAITING = ("threading.", "queue.", "selectors.", "socket.", "multiprocessing.", "concurrent.futures.")
 _WRITING = ("write", "writestr", "write_table", "writeframes", "flush", "sync")
+_CODE = (type, FunctionType, ModuleType)  # which finalisers may still need
 _QUEUE_FEEDERS = -5  # the exit priority at which multiprocessing lets its queues run dry
 
 
-class Ending:
-    """Made just before the cell runs."""
+class Shutdown:
+    """Made just before the cell runs, so that it can tell the cell's objects, threads and files from the kernel's."""
 
     def __init__(self, channel: Channel, namespace: dict[str, Any]) -> None:
         gc.freeze()  # from here on, the collector lists only what the cell has made
@@ -52,7 +53,7 @@ class Ending:
         self._handlers = list(logging._handlerList)  # type: ignore[attr-defined]
         self._files = writers.open_for_writing()
         self._shield = Shield(channel)
-        self._spared: dict[int, Any] = {}
+        self._spared: dict[int, Any] = {}  # by id; held here so that they are never finalised
 
     @contextlib.contextmanager
     def _step(self, what: str, patience: events.Patience) -> Iterator[None]:
@@ -77,23 +78,24 @@ class Ending:
                     while look():
                         time.sleep(_POLL_SECONDS)
 
-    def _own_threads(self) -> list[threads.Running]:
+    def _own_threads(self) -> list[threads.RunningThread]:
         return [each for each in threads.running() if each.thread not in self._threads]
 
-    def finish_work(self) -> None:
-        """Threads, and the tasks of pools."""
+    def wait_for_threads(self) -> None:
+        """Wait for the cell's threads, and for the tasks of its pools."""
         self._wait("thread", lambda: [t.thread.name for t in self._own_threads() if _holds_up_exit(t)], "long")
         self._wait("thread", lambda: [t.thread.name for t in self._own_threads() if _is_busy_daemon(t)], "brief")
 
-    def close(self, kept: list[Any]) -> None:
-        """Exit handlers, finalisers and processes. What has been kept lives on in the kernel, which finalises it."""
+    def finalise(self, kept: list[Any]) -> None:
+        """Run exit handlers and finalisers, and wait for processes. The kernel finalises the objects in `kept`."""
         with self._step("an exit handler", "long"):
             self._run_exit_handlers()
         programs: list[Any] = []
         with self._step("a finaliser", "own"):
-            programs += _made(lambda cls: issubclass(cls, subprocess.Popen))
-            self._spared = {id(value): value for value in (*kept, *_made(_is_loader_iterator))}
-            self._finalise()
+            programs += _instances(lambda cls: issubclass(cls, subprocess.Popen))
+            # Finalising an iterator would end its workers, which the supervisor has yet to ask where they are.
+            self._spared = {id(value): value for value in (*kept, *_instances(_is_loader_iterator))}
+            self._release_objects()
             multiprocessing.util._run_finalizers(0)  # type: ignore[attr-defined]  # pools and managers
         children = multiprocessing.active_children
         self._wait("process", lambda: [each.name for each in children() if not each.daemon], "long")
@@ -112,17 +114,18 @@ class Ending:
         atexit._run_exitfuncs()
         logging.shutdown([each for each in logging._handlerList if each not in self._handlers])  # type: ignore[attr-defined]
 
-    def _finalise(self) -> None:
+    def _release_objects(self) -> None:
         """Let go of the cell's names, latest first. Then close what is left, in cycles or the kernel's objects."""
         for name in reversed(list(self._namespace)):
-            if self._names.get(name) is not self._namespace[name] and not _is_code(self._namespace[name]):
+            is_code = issubclass(type(self._namespace[name]), _CODE)
+            if self._names.get(name) is not self._namespace[name] and not is_code:
                 self._namespace[name] = None
         spared = {*self._spared, id(sys.stdout), id(sys.stderr)}
-        for writer in _outermost_first([value for value in _made(_is_writer) if id(value) not in spared]):
+        for writer in _outermost_first([value for value in _instances(_is_writer) if id(value) not in spared]):
             ctypes.pythonapi.PyObject_CallFinalizer(ctypes.py_object(writer))
         if writers.open_for_writing().items() - self._files.items():
             untracked = itertools.filterfalse(gc.is_tracked, gc.get_referents(*gc.get_objects()))
-            for handle in _made(writers.is_native_handle, list(untracked)):
+            for handle in _instances(writers.is_native_handle, list(untracked)):
                 with contextlib.suppress(Exception):
                     (getattr(handle, "close", None) or handle.release)()
             gc.collect()  # SQLite, for one, closes only once its statements are gone
@@ -133,31 +136,25 @@ class Ending:
                 libc.fflush(ctypes.c_void_p.in_dll(libc, "__stdoutp" if sys.platform == "darwin" else "stdout"))
 
 
-def _made(wanted: Callable[[type], bool], others: Iterable[Any] = ()) -> list[Any]:
+def _instances(wanted: Callable[[type], bool], others: Iterable[Any] = ()) -> list[Any]:
     """The cell's objects of some classes. There may be millions, so each class is looked at once."""
     values = [*gc.get_objects(), *others]
     classes = set(filter(wanted, set(map(type, values))))
     return list(itertools.compress(values, map(classes.__contains__, map(type, values)))) if classes else []
 
 
-def _is_code(value: Any) -> bool:
-    """Finalisers may still need the cell's functions, classes and imports."""
-    return issubclass(type(value), type | FunctionType | ModuleType)
-
-
 def _is_loader_iterator(cls: type) -> bool:
-    """Finalising one would end its workers, which the supervisor has yet to ask where they are."""
     return getattr(sys.modules.get("torch.utils.data.dataloader"), "_BaseDataLoaderIter", None) in cls.__mro__
 
 
 def _has_tasks(thread: threading.Thread) -> bool:
-    """Of the thread that manages a pool of processes."""
+    """Whether the thread that manages a pool of processes has unfinished tasks."""
     stored = objects.attributes(thread)
     tasks = stored.get("pending_work_items"), *stored.get("_args", ())
     return any(objects.container_base(type(each)) is dict and objects.size(each) for each in tasks)
 
 
-def _holds_up_exit(running: threads.Running) -> bool:
+def _holds_up_exit(running: threads.RunningThread) -> bool:
     thread = running.thread
     if running.in_pool and running.module != "concurrent.futures.thread.":
         return _has_tasks(thread)
@@ -166,20 +163,20 @@ def _holds_up_exit(running: threads.Running) -> bool:
         return len(running.stack) > 1 or not all(each.empty() for each in queues)
     if isinstance(thread, threading.Timer) and thread.interval <= _SOON_SECONDS:
         return True
-    return not thread.daemon and not _waits_to_be_woken(running)
+    return not thread.daemon and not _is_blocked(running)
 
 
-def _waits_to_be_woken(running: threads.Running) -> bool:
-    """On one of Python's events or queues, with no time limit. A wait in native code may be for native work."""
+def _is_blocked(running: threads.RunningThread) -> bool:
+    """Whether it waits on a Python event or queue with no time limit. A wait in native code may be for native work."""
     in_python = running.innermost_module in ("threading.", "queue.")
     return in_python and proc.waits_on_private_futex(running.thread.native_id or 0)
 
 
-def _is_busy_daemon(running: threads.Running) -> bool:
-    """An interpreter would cut it off, but in a notebook it would have finished what it is doing."""
-    if not running.thread.daemon or running.in_pool or _waits_to_be_woken(running):
+def _is_busy_daemon(running: threads.RunningThread) -> bool:
+    """Whether it is a daemon thread at work. An interpreter would cut it off, but in a notebook it would finish."""
+    if not running.thread.daemon or running.in_pool or _is_blocked(running):
         return False
-    return running.is_users and running.is_timer or not running.innermost_module.startswith(_WAITING)
+    return running.is_users and running.is_periodic or not running.innermost_module.startswith(_WAITING)
 
 
 def _is_writer(cls: type) -> bool:
@@ -189,6 +186,6 @@ def _is_writer(cls: type) -> bool:
 
 
 def _outermost_first(open_writers: list[Any]) -> list[Any]:
-    """The collector would close a file before the gzip or zip around it."""
+    """Sort a gzip or zip ahead of the file inside it, which the collector might close first."""
     ids = set(map(id, open_writers))
     return sorted(open_writers, key=lambda each: -sum(id(node.value) in ids for node in Walk({"": each}, 200).nodes))

@@ -63,14 +63,14 @@ def _check(result: object) -> None:
 
 
 def _interrupt_event(token: str) -> _Handle:
-    """Windows has no signal for one process. Both sides get the same event by its name."""
+    """The named event that stands in for SIGINT, since Windows cannot signal one process."""
     event = _kernel32.CreateEventW(None, False, False, f"dlmagic-interrupt-{token[:16]}")
     _check(event)
     return event
 
 
 def take_interrupts(token: str) -> None:
-    """In the subprocess."""
+    """In the subprocess: raise SIGINT whenever the kernel sets the event."""
     event = _interrupt_event(token)
 
     def wait() -> None:
@@ -118,10 +118,10 @@ class Job:
         _kernel32.SetEvent(self._event)
 
     def terminate(self, pids: list[int]) -> None:
-        """All at once: Windows frees semaphores and shared memory itself, so nobody need stay to clean up."""
+        """End the whole job at once. Windows frees semaphores and shared memory itself, so nobody need clean up."""
         _kernel32.TerminateJobObject(self._job, _TERMINATED)
 
-    def _active(self) -> int:
+    def _active_processes(self) -> int:
         counts = _Accounting()
         _kernel32.QueryInformationJobObject(self._job, _ACCOUNTING, ctypes.byref(counts), ctypes.sizeof(counts), None)
         return int(counts.active)
@@ -131,7 +131,7 @@ class Job:
         deadline = time.monotonic() + 2
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(2)
-        while self._active() and time.monotonic() < deadline:  # until then, they still hold their files
+        while self._active_processes() and time.monotonic() < deadline:  # until then, they still hold their files
             time.sleep(0.005)
         _kernel32.CloseHandle(self._job)
         _kernel32.CloseHandle(self._event)

@@ -1,0 +1,119 @@
+"""Forking safely, which CUDA and OpenMP make hard. Nothing here initialises CUDA in the kernel."""
+
+from __future__ import annotations
+
+import ctypes
+import faulthandler
+import functools
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from dlmagic.system import proc
+
+_CUDA_DRIVER = "libcuda.so.1"
+_TRIAL_SECONDS = 10
+_OMP_PAUSE_SOFT = 1
+_THREADED_SIDE = 256  # of a matrix product that OpenBLAS spreads over threads
+
+
+def why_not_fork() -> str | None:
+    if sys.platform != "linux":
+        return "macOS is unsafe to fork" if sys.platform == "darwin" else "this system cannot fork"
+    if not proc.HAS_PROC:
+        return "without /proc, a fork would move the kernel's file positions"
+    torch = sys.modules.get("torch")
+    if (torch and torch.cuda.is_initialized()) or (cuda_driver_is_initialised() and not _cuda_works_in_a_fork()):
+        return "the kernel has touched CUDA, which a fork cannot use"
+    if torch and _blas_crashes_in_a_fork(torch):
+        return "this build of OpenBLAS crashes in a fork once the kernel has multiplied matrices"
+    return None
+
+
+def cuda_driver_is_initialised() -> bool:
+    """True even after a mere torch.cuda.is_available(). Before that, the driver answers every call with an error."""
+    if sys.platform != "linux":
+        return False
+    try:
+        driver = ctypes.CDLL(_CUDA_DRIVER, os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)
+
+
+def initialise_cuda_driver() -> bool:
+    """Returns whether it worked. Never call it in the kernel."""
+    return bool(ctypes.CDLL(_CUDA_DRIVER).cuInit(0) == 0)
+
+
+@functools.cache  # a driver that has been initialised stays so
+def _cuda_works_in_a_fork() -> bool:
+    torch = sys.modules.get("torch")
+    return _passes_in_a_fork(lambda: initialise_cuda_driver() and not (torch and torch.cuda._is_in_bad_fork()))
+
+
+def _passes_in_a_fork(trial: Callable[[], object]) -> bool:
+    """Whether `trial` returns something true there, and neither raises, crashes nor hangs."""
+    import resource
+
+    def run() -> None:
+        faulthandler.disable()
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(_TRIAL_SECONDS)
+        os._exit(0 if trial() else 1)
+
+    try:
+        return os.waitpid(run_in_fork(run), 0)[1] == 0
+    except ChildProcessError:  # someone else in the kernel reaps children
+        return False
+
+
+def run_in_fork(function: Callable[[], object]) -> int:
+    """Call `function` in a child process, and return that process's PID."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # a kernel always has threads
+        pid = os.fork()
+    if pid == 0:
+        try:
+            function()
+        finally:
+            os._exit(1)  # never return into the kernel's own loop
+    return pid
+
+
+@functools.lru_cache(1)
+def _thread_pools(_modules_loaded: int) -> list[Any]:
+    """The loaded threading libraries. Finding them is slow, and only an import is likely to bring a new one."""
+    import threadpoolctl
+
+    return list(threadpoolctl.ThreadpoolController().lib_controllers)
+
+
+def _libgomps() -> list[Any]:
+    pools = _thread_pools(len(sys.modules))
+    return [ctypes.CDLL(pool.filepath, os.RTLD_NOLOAD) for pool in pools if pool.prefix == "libgomp"]
+
+
+def pause_openmp() -> bool:
+    """Stop libgomp's threads before a fork, or the child would wait for them for ever. They restart on demand.
+
+    Returns False if a libgomp is too old for that.
+    """
+    pauses = [getattr(library, "omp_pause_resource_all", None) for library in _libgomps()]
+    for pause in filter(None, pauses):
+        pause(_OMP_PAUSE_SOFT)
+    return all(pauses)
+
+
+def _blas_crashes_in_a_fork(torch: Any) -> bool:
+    """In some conda builds OpenBLAS runs on LLVM's OpenMP, which forgets in a child the locks that OpenBLAS uses."""
+    pools = _thread_pools(len(sys.modules))
+    on_openmp = any(getattr(pool, "threading_layer", "") == "openmp" for pool in pools if pool.prefix == "libopenblas")
+    if not (on_openmp and any(pool.prefix == "libomp" for pool in pools)):
+        return False
+    square = functools.partial(torch.ones, _THREADED_SIDE, _THREADED_SIDE, device="cpu")
+    return not _passes_in_a_fork(lambda: (square() @ square()) is not None)
