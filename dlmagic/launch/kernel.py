@@ -8,13 +8,10 @@ import signal
 import threading
 from typing import Any
 
-import psutil
-
 from dlmagic.introspect import descriptors
 from dlmagic.launch.cell import Cell, execute
 from dlmagic.launch.subprocess.parent import counting_interrupts
 from dlmagic.probe import hooks
-from dlmagic.probe.loop import iterator_watch
 from dlmagic.probe.loop.loop_probe import LoopProbe
 from dlmagic.record.model import RunStatus
 from dlmagic.supervisor.processes import WatchedWorker
@@ -108,12 +105,10 @@ class InProcess:
             member.page.slots[page.ORDER] = page.DETACH
         supervisor.step_until(lambda: not supervisor.workers(), 1)
         supervisor.drain()
-        for pid in [pid for pid in iterator_watch.detached_pages if not psutil.pid_exists(pid)]:
-            del iterator_watch.detached_pages[pid]
         for member in staying:
             if isinstance(member, WatchedWorker) and member.page.phase != "done" and member.launcher_pid:
                 member.detached = True
-                iterator_watch.detached_pages[member.launcher_pid] = member.page
+                self._probe.detached_pages[member.launcher_pid] = member.page
 
 
 def launch(shell: Any, cell: Cell, supervisor: Supervisor) -> BaseException | None:

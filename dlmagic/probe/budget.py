@@ -9,6 +9,7 @@ from time import perf_counter, thread_time
 
 SHARE = 0.01
 FREE_SECONDS = 0.05
+DETAILED_EPOCHS = 4  # later epochs are checked only as the budget allows
 
 
 class Budget:
@@ -25,7 +26,7 @@ class Budget:
         self._entered: dict[int, list[float]] = {}  # by thread, and nested
 
     def allows(self, reserve: float = 0.0) -> bool:
-        """`reserve` is the part of the allowance to leave for checks that matter more."""
+        """Whether there is time for a check. `reserve` is the part of the allowance to leave for weightier ones."""
         return self.spent - self._excused < (1 - reserve) * (self._free + SHARE * (perf_counter() - self._began))
 
     def __enter__(self) -> None:

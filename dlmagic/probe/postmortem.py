@@ -12,6 +12,7 @@ from dlmagic.introspect.walk import Walk
 from dlmagic.record.faults import Failure, Phase
 from dlmagic.transport.events import PackedException
 
+FAILURE_TAG = "_dlmagic_failure"  # on torch's ExceptionWrapper: the worker's PID, and which of its failures it is
 _MAX_TEXT = 1 << 15
 
 
@@ -44,6 +45,7 @@ def _values(frame: FrameType) -> list[Any]:
 
 
 def _files(error: BaseException, stack: list[FrameType]) -> list[str]:
+    """The files that the error names, and those that its innermost frames hold."""
     named = [origins.as_file(each.filename) for each in frames.chain(error) if isinstance(each, OSError)]
     present = []
     for frame in reversed(stack[-12:]):

@@ -16,7 +16,7 @@ from torch.utils.data import ConcatDataset, Subset
 
 from dlmagic.introspect import arrays, descriptors, origins, pickling
 from dlmagic.introspect.walk import Walk
-from dlmagic.probe.checks.draws import Reading
+from dlmagic.probe.checks.random_draws import GeneratorState
 
 HIDDEN = None
 
@@ -92,10 +92,10 @@ MAKERS = [
 @pytest.mark.parametrize("draws", [1, 1000, 50_000])
 def test_drawing_stays_on_a_stream_and_seeding_leaves_it(make, draw, draws):
     generator, other = make(1), make(2)
-    start = Reading.of(generator)
+    start = GeneratorState.of(generator)
     draw(generator, draws), draw(other, draws)
-    assert start.leads_to(Reading.of(generator))
-    assert not start.leads_to(Reading.of(other))
+    assert start.leads_to(GeneratorState.of(generator))
+    assert not start.leads_to(GeneratorState.of(other))
 
 
 def test_the_unpicklable_part_is_named():

@@ -12,23 +12,23 @@ import pytest
 from torch.utils.data import DataLoader
 
 import dlmagic
-from dlmagic.probe import pulse
+from dlmagic.probe import monitor
 from dlmagic.probe.checks import content
 from dlmagic.system import proc
 
 
 @pytest.fixture
 def wait_for_a_stall_report(monkeypatch):
-    """Blocks until the pulse has read this thread's frames."""
-    described, describe = threading.Event(), pulse._describe
+    """Blocks until the monitor thread has read this thread's frames."""
+    described, describe = threading.Event(), monitor._describe
 
     def tell(*arguments):
         stall = describe(*arguments)
         described.set()
         return stall
 
-    monkeypatch.setattr(pulse, "STALL_SECONDS", 0.05)
-    monkeypatch.setattr(pulse, "_describe", tell)
+    monkeypatch.setattr(monitor, "STALL_SECONDS", 0.05)
+    monkeypatch.setattr(monitor, "_describe", tell)
     return lambda: (described.clear(), described.wait(30), described.clear(), described.wait(30))
 
 

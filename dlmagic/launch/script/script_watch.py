@@ -48,7 +48,7 @@ class ScriptWatch:
         self._patches.when_imported("torch", self._on_torch)
         self._patches.wrap(os, "_exit", self._on_exit)
         # Named as the probe's own thread is, which the probe knows not to take for one of the user's.
-        threading.Thread(target=self._keep_telling, name="dlmagic-pulse", daemon=True).start()
+        threading.Thread(target=self._keep_telling, name="dlmagic-monitor", daemon=True).start()
 
     @property
     def stopped_by_dlmagic(self) -> bool:
@@ -61,11 +61,11 @@ class ScriptWatch:
         """Started on first use."""
         if not self._probe and not self._closed and self.channel.usable:
             try:
-                from dlmagic.probe import hooks, pulse
+                from dlmagic.probe import hooks, monitor
                 from dlmagic.probe.loop.loop_probe import LoopProbe
 
                 self._probe = LoopProbe(self.channel, self._job.invitation, self._job.options)
-                pulse.dump_stacks_to(self.channel)
+                monitor.dump_stacks_to(self.channel)
                 hooks.attach(self._probe)
             except Exception as error:
                 self.channel.send(events.Note(internal_error("Starting the probe", error)))

@@ -20,7 +20,7 @@ from dlmagic.launch.keep import reminder, sending
 from dlmagic.launch.keep.receiving import Handover
 from dlmagic.launch.reach import writers
 from dlmagic.launch.subprocess.shutdown import Shutdown
-from dlmagic.probe import hooks, pulse
+from dlmagic.probe import hooks, monitor
 from dlmagic.probe.loop.loop_probe import LoopProbe
 from dlmagic.record.model import Finding
 from dlmagic.record.options import Options
@@ -45,7 +45,7 @@ def run(
     streams.divert(lambda fd, text: _print(channel, fd, text), patches)
     builtins.input = getpass.getpass = _refuse_input
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    pulse.dump_stacks_to(channel)
+    monitor.dump_stacks_to(channel)
     probe = LoopProbe(channel, invitation, options)
     hooks.attach(probe)
     say = functools.partial(_print, channel, 2)

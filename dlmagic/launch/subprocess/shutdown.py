@@ -28,7 +28,7 @@ from typing import Any
 from dlmagic.introspect import code, objects
 from dlmagic.introspect.walk import Walk
 from dlmagic.launch.reach import threads, writers
-from dlmagic.probe.shield import Shield
+from dlmagic.probe.error_guard import ErrorGuard
 from dlmagic.system import proc, streams
 from dlmagic.transport import events
 from dlmagic.transport.channel import Channel
@@ -52,13 +52,13 @@ class Shutdown:
         self._threads = set(threading.enumerate())
         self._handlers = list(logging._handlerList)  # type: ignore[attr-defined]
         self._files = writers.open_for_writing()
-        self._shield = Shield(channel)
+        self._guard = ErrorGuard(channel)
         self._spared: dict[int, Any] = {}  # by id; held here so that they are never finalised
 
     @contextlib.contextmanager
     def _step(self, what: str, patience: events.Patience) -> Iterator[None]:
         self._channel.send(events.ShutdownStep(what, patience))
-        with contextlib.suppress(KeyboardInterrupt), self._shield:
+        with contextlib.suppress(KeyboardInterrupt), self._guard:
             signal.signal(signal.SIGINT, signal.default_int_handler)
             try:
                 yield
@@ -71,7 +71,7 @@ class Shutdown:
                 time.sleep(_POLL_SECONDS)  # one that has just been given work may not have woken yet
             return names or unfinished()
 
-        with self._shield:
+        with self._guard:
             if names := look():
                 with self._step(", ".join(f"the {kind} {name}" for name in names[:3]), patience):
                     gc.enable()  # the work may be long

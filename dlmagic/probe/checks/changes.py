@@ -1,4 +1,4 @@
-"""How the containers, counters and settings that a dataset reaches change over time."""
+"""How a dataset's state changes: what grows while it is fetched from, and what the loop alters behind its workers."""
 
 from __future__ import annotations
 
@@ -13,28 +13,16 @@ from dlmagic.introspect.walk import Node, Walk
 from dlmagic.record.model import Epoch
 from dlmagic.record.state import Change, ChangeKind, Drift
 
+Values = dict[str, tuple[Any, str]]  # by path: something to compare, and how to show it
+
 _MAX_CHANGES = 8
 _MAX_SIZES = 12
 _EVICTIONS = frozenset({"popitem", "popleft", "move_to_end"})
 _LRU_CACHE = type(functools.lru_cache(print))
 
 
-def _measure(value: Any) -> tuple[ChangeKind, float] | None:
-    cls = type(value)
-    if cls in (int, float):
-        return ("number", value) if abs(value) < 2**63 else None
-    if cls is _LRU_CACHE:
-        return "mapping", value.cache_info().currsize
-    if base := objects.container_base(cls):
-        if cls is Counter or (cls is defaultdict and value.default_factory is int):
-            counts = [count for _, count in objects.items(value, 10_000)]
-            return "tally", sum(count for count in counts if type(count) is int)
-        return "mapping" if base is dict else "sequence", objects.size(value)
-    return None
-
-
 class GrowthWatch:
-    """Sizes of containers and values of numbers, in the process that fetches."""
+    """Follows the sizes of containers and the values of counters, in the process that fetches."""
 
     def __init__(self, walk: Walk, cell_names: list[str]) -> None:
         self._cell_names = set(cell_names)
@@ -57,7 +45,7 @@ class GrowthWatch:
             if not change and size != self._start[node.path] and len(self._changes) < 4 * _MAX_CHANGES:
                 change = self._changes[node.path] = self._describe(node, kind, walk)
             if change:
-                _extend(change, node.value, samples, size)
+                _add_size(change, node.value, samples, size)
         wanted = (change for change in self._changes.values() if change.kind != "number" or change.counts)
         return sorted(wanted, key=lambda change: (-change.bytes, not change.user))[:_MAX_CHANGES]
 
@@ -83,7 +71,22 @@ class GrowthWatch:
         return change
 
 
-def _extend(change: Change, value: Any, samples: int, size: float) -> None:
+def _measure(value: Any) -> tuple[ChangeKind, float] | None:
+    """The size of a container, the total of a tally, or the value of a number."""
+    cls = type(value)
+    if cls in (int, float):
+        return ("number", value) if abs(value) < 2**63 else None
+    if cls is _LRU_CACHE:
+        return "mapping", value.cache_info().currsize
+    if base := objects.container_base(cls):
+        if cls is Counter or (cls is defaultdict and value.default_factory is int):
+            counts = [count for _, count in objects.items(value, 10_000)]
+            return "tally", sum(count for count in counts if type(count) is int)
+        return "mapping" if base is dict else "sequence", objects.size(value)
+    return None
+
+
+def _add_size(change: Change, value: Any, samples: int, size: float) -> None:
     if change.sizes[-1][0] == samples and len(change.sizes) > 1:
         change.sizes.pop()
     change.sizes.append([samples, size])
@@ -94,9 +97,36 @@ def _extend(change: Change, value: Any, samples: int, size: float) -> None:
         change.holds_handles = any(holdings.is_handle(item) for _, item in objects.items(value, 2))
 
 
-def values(walk: Walk) -> dict[str, tuple[Any, str]]:
-    """For each path that a worker would get a copy of: something to compare, and how to show it."""
+class DriftWatch:
+    """Compares the dataset in the loop's process with the copy that its workers were given."""
+
+    def __init__(self, walk: Walk) -> None:
+        self._copied = values(walk)
+
+    def check(self, walk: Walk, epoch: Epoch, mid_epoch: bool) -> list[Drift]:
+        now, drifts, used = values(walk), [], None
+        for node in walk.nodes:
+            before, after = self._copied.get(node.path), now.get(node.path)
+            if not before or not after or before[0] == after[0]:
+                continue
+            if mid_epoch and type(node.value) not in (bool, int, float, str):
+                continue
+            used = walk.fetch_names() if used is None else used
+            bound = node.path.endswith(f"<{node.name}>") or (node.parent and node.parent.type == "partial")
+            if node.name in used or bound:
+                drift = Drift(node.path, node.holder, before[1], after[1], epoch.number, mid_epoch, epoch.batches)
+                drifts.append(drift)
+                del self._copied[node.path]
+        return drifts[:8]
+
+
+def values(walk: Walk) -> Values:
+    """The values of which a worker would get its own copy."""
     return {node.path: value for node in walk.nodes if node.parent and (value := _comparable(node))}
+
+
+def differing(before: Values, after: Values) -> list[str]:
+    return [path for path, was in before.items() if after.get(path, was)[0] != was[0]]
 
 
 def _comparable(node: Node) -> tuple[Any, str] | None:
@@ -119,31 +149,3 @@ def _comparable(node: Node) -> tuple[Any, str] | None:
     if generators.is_generator(value) or code.module_of(cls).startswith(("multiprocessing", "ctypes")):
         return None
     return id(value) if code.adapter_for(cls).is_table else cls.__name__, f"<{cls.__name__}>"
-
-
-class DriftWatch:
-    """Compares the dataset in the loop's process with the copy that its workers were given."""
-
-    def __init__(self, walk: Walk) -> None:
-        self._copied = values(walk)
-
-    def check(self, walk: Walk, epoch: Epoch, mid_epoch: bool) -> list[Drift]:
-        now, drifts, used = values(walk), [], None
-        for node in walk.nodes:
-            before, after = self._copied.get(node.path), now.get(node.path)
-            if not before or not after or before[0] == after[0]:
-                continue
-            if mid_epoch and type(node.value) not in (bool, int, float, str):
-                continue
-            used = walk.fetch_names() if used is None else used
-            if (
-                node.name in used
-                or node.path.endswith(f"<{node.name}>")
-                or node.parent
-                and node.parent.type == "partial"
-            ):
-                drifts.append(
-                    Drift(node.path, node.holder, before[1], after[1], epoch.number, mid_epoch, epoch.batches)
-                )
-                del self._copied[node.path]
-        return drifts[:8]

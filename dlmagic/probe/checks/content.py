@@ -1,4 +1,4 @@
-"""Budgeted checks of what samples and batches contain."""
+"""What samples and batches contain: the types of their parts, NaN and infinity, and memory that they share."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class ContentChecks:
         self._unsent.compared += len(positions)
 
     def scan(self, batch: Any, samples: Sequence[Any], locate: Locate, describe: bool, pictures: bool) -> None:
-        """Search the batch, and only if it has NaN or infinity, its samples."""
+        """Search the batch for NaN and infinity, and if it has any, find the samples that they came from."""
         parts = layout.flatten(batch)
         self._unsent.scanned += len(samples)
         if (form := _form(parts)) not in self._batch_forms and len(self._batch_forms) < 4 or describe:
@@ -75,7 +75,7 @@ class ContentChecks:
     def look_for_aliases(
         self, returned: list[tuple[Any, list[int | None]]], size: int, walk: Callable[[], Walk]
     ) -> None:
-        """`returned` has samples with the digests that their parts had when each was returned."""
+        """Find samples that a later one overwrote. `returned` has the digests that their parts had at first."""
         changed: dict[str, list[Any]] = {}
         for sample, before in returned:
             for (path, part), digest in zip(layout.flatten(sample), before, strict=False):

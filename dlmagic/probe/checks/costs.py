@@ -1,4 +1,4 @@
-"""Where the time and the memory of fetching go."""
+"""Where the time of fetching goes: by sample, by line of code, and in contention for cores."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class CostMeter:
         self._contention = (0.0, 0.0)
 
     def add_batch(self, marks: list[float], end: float, count: int, indices: Sequence[Any], locate: Locate) -> None:
-        """`marks` has the time at the start and after each sample, or only after all where they came at once."""
+        """Add a batch's times. `marks` has its start, and the end of each sample or else of them all."""
         cost, start, fetched = self._unsent, marks[0], marks[-1]
         self._batches += 1
         cost.samples += count
@@ -74,7 +74,7 @@ class CostMeter:
         return typical
 
     def add_stack(self, frame: FrameType | None, weight: int) -> None:
-        """Charge the innermost frame of the user's; failing that, the innermost frame."""
+        """Count a stack sample against the user's innermost frame, or failing that the innermost of all."""
         innermost, inside = frame, ""
         while frame and not code.is_user_file(frame.f_code.co_filename):
             if frame.f_code.co_name == "fetch" and frame.f_code.co_filename.endswith("fetch.py"):
@@ -87,7 +87,7 @@ class CostMeter:
             self._hits[frame.f_code, frame.f_lineno or 0, inside] += weight
 
     def measure_contention(self) -> None:
-        """For a worker, where every native thread serves the loader."""
+        """Measure native threads' time and waits for a core. Only for a worker, where all threads serve the loader."""
         if time.process_time() - self._cpu_at_start < 0.1 or not proc.native_threads():
             return
         pool, ready = proc.contention(self._task)
@@ -105,20 +105,22 @@ class CostMeter:
             Hotspot(frames.place_of(body, line), inside, count)
             for (body, line, inside), count in hits.most_common(MAX_HOTSPOTS)
         ]
-        return cost, bounded.join_spans([relative_span(span, self._invitation.began) for span in spans], 16)
+        return cost, on_run_clock(spans, self._invitation.began)
 
 
 def add_span(spans: list[list[float]], start: float, end: float) -> None:
+    """Add [start, end, busy seconds] to a timeline, or extend the last span if it has only just ended."""
     if spans and start - spans[-1][1] < 0.002:
         spans[-1][1:] = end, spans[-1][2] + end - start
     else:
         spans.append([start, end, end - start])
 
 
-def relative_span(span: list[float], began: float) -> list[float]:
-    """From perf_counter(), which is finer on Windows, to the run's clock, which all processes share."""
+def on_run_clock(spans: list[list[float]], began: float) -> list[list[float]]:
+    """At most 16 spans, moved from perf_counter(), which is finer on Windows, to the clock that all processes share."""
     shift = time.monotonic() - time.perf_counter() - began
-    return [round(span[0] + shift, 4), round(span[1] + shift, 4), round(span[2], 5)]
+    moved = [[round(start + shift, 4), round(end + shift, 4), round(busy, 5)] for start, end, busy in spans]
+    return bounded.join_spans(moved, 16)
 
 
 def _thread_pools() -> dict[str, int]:
@@ -126,19 +128,3 @@ def _thread_pools() -> dict[str, int]:
 
     pools = (pool for pool in threadpoolctl.threadpool_info() if pool["num_threads"] > 1)
     return {pool["internal_api"]: pool["num_threads"] for pool in pools}
-
-
-class CopyMeter:
-    """Inherited pages that a forked worker has made private. Resident size does not show them."""
-
-    def __init__(self) -> None:
-        self._resident_at_fork = proc.anonymous_memory() or 0
-        self._faults_when_measured = 0
-
-    def measure(self, resident: int) -> int | None:
-        faults = proc.faulted_bytes()
-        if faults - self._faults_when_measured < 8 << 20:
-            return None
-        self._faults_when_measured = faults
-        private = proc.rollup("Private_Dirty")
-        return None if private is None else max(0, min(private, faults) - max(0, resident - self._resident_at_fork))

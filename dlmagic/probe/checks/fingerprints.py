@@ -12,14 +12,14 @@ from dlmagic.introspect import layout
 from dlmagic.record.samples import Origin
 from dlmagic.record.state import SKETCH_SIZE, Share
 
-_WITNESSES = 12
+_DIGESTED_SAMPLES = 12
 _MAX_FIELDS = 4
 _FIELD_PRINTS = 32
 
 
 class Fingerprints:
     def __init__(self, share: Share, wanted: int) -> None:
-        self.wanted = wanted
+        self.wanted = wanted  # how many more samples
         self._share = share
         self._readable = True
 
@@ -50,18 +50,18 @@ class Fingerprints:
             self._share.sketch = sorted({*known, *mixed.tolist()})[:SKETCH_SIZE]
         return hashes
 
-    def witness(self, hashes: list[int], samples: Sequence[Any], locate: Callable[[int], Origin]) -> None:
-        """Ranks that read the same indices pick the same witnesses, in whatever order they read them."""
+    def digest_sketched(self, hashes: list[int], samples: Sequence[Any], locate: Callable[[int], Origin]) -> None:
+        """Digest the samples with the smallest hashes. Ranks that read the same indices pick the same ones."""
         share = self._share
-        wanted = {str(number) for number in share.sketch[:_WITNESSES]}
+        wanted = {str(number) for number in share.sketch[:_DIGESTED_SAMPLES]}
         if not wanted or min(hashes, default=0) > share.sketch[len(wanted) - 1]:
             return
-        witnesses = {key: digests for key, digests in share.witnesses.items() if key in wanted}
+        kept = {key: digests for key, digests in share.witnesses.items() if key in wanted}
         for position, (number, sample) in enumerate(zip(hashes, samples, strict=False)):
             if str(number) in wanted:
                 origin = locate(position)
                 parts = [("@index", origin.inner_index), ("@file", origin.file or None)]
                 parts += layout.flatten(sample)[: 2 * _MAX_FIELDS]
                 digests = ((path, None if part is None else layout.digest(part)) for path, part in parts)
-                witnesses[str(number)] = {path: digest for path, digest in digests if digest}
-        share.witnesses = witnesses
+                kept[str(number)] = {path: digest for path, digest in digests if digest}
+        share.witnesses = kept

@@ -11,8 +11,8 @@ from dlmagic.introspect import arrays, layout
 _MAX_TRACKED = 24
 
 
-def _liveness(array: Any) -> Callable[[], bool] | None:
-    """Follows the memory and not the object, since a view or .numpy() keeps only that. None for a mere view."""
+def _liveness_test(array: Any) -> Callable[[], bool] | None:
+    """A test of whether the array's memory is alive, which a view or .numpy() also keeps. None for a mere view."""
     if not arrays.is_tensor(array):
         reference = weakref.ref(array)
         return (lambda: reference() is not None) if arrays.held_bytes(array) == arrays.nbytes(array) else None
@@ -35,7 +35,7 @@ class Retention:
 
     def track(self, number: int, batch: Any) -> None:
         parts = [part for _, part in layout.flatten(batch) if arrays.is_array(part)]
-        is_alive = _liveness(max(parts, key=arrays.nbytes)) if parts else None
+        is_alive = _liveness_test(max(parts, key=arrays.nbytes)) if parts else None
         if not is_alive:
             self.stride = min(self.stride * 2, 1024)
             return

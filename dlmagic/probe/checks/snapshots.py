@@ -10,6 +10,7 @@ from time import perf_counter
 from typing import Any
 
 from dlmagic.introspect import generators
+from dlmagic.introspect.walk import Walk
 from dlmagic.probe.budget import Budget
 
 _MAX_BATCHES = 128
@@ -37,20 +38,24 @@ class Snapshot:
 
 
 class Snapshots:
-    def __init__(self, held: dict[str, Any], stream: bool) -> None:
-        self.latest = Snapshot()
-        self.held = held
+    """Keeps a recent `Snapshot` of one fetcher's generators."""
+
+    def __init__(self, walk: Walk, stream: bool) -> None:
         self._stream = stream
         self.left_at = math.inf  # when the last fetch ended, where the loop shares this process's generators
+        self.find_generators(walk)
         self._take()
         self.expire()
 
+    def find_generators(self, walk: Walk) -> None:
+        self._held = {node.path: node.value for node in generators.held_generators(walk)}
+
     def expire(self) -> None:
-        """The next fetch gets a new snapshot, so that a replay does not meet an earlier failure."""
+        """Give the next fetch a new snapshot, so that a replay does not meet an earlier failure."""
         self._taken_at = -math.inf
 
     def _take(self) -> None:
-        sources = {**generators.global_generators(), **self.held}
+        sources = {**generators.global_generators(), **self._held}
         self.latest = Snapshot({path: generators.get_state(generator) for path, generator in sources.items()})
 
     def before_fetch(self, indices: Any, budget: Budget) -> None:
@@ -62,5 +67,5 @@ class Snapshots:
         if not self._stream and (now - self._taken_at > lasts or len(latest.batches) >= _MAX_BATCHES):
             with budget.essential():
                 self._take()
-            self._taken_at = now + lasts * len(self.held) / 3
+            self._taken_at = now + lasts * len(self._held) / 3
         self.latest.batches.append(indices)

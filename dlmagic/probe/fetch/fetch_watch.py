@@ -1,32 +1,36 @@
-"""The path that every sample takes. It notes the index in hand and the time, and leaves the rest to `Checks`."""
+"""The path that every sample takes. It notes the index in hand and the time, and leaves the rest to `BatchChecks`."""
 
 from __future__ import annotations
 
 import functools
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import Any
 
 from dlmagic.introspect import code, objects, origins
-from dlmagic.probe.fetch.batch import Batch
-from dlmagic.probe.fetch.schedule import Checks
+from dlmagic.probe.budget import DETAILED_EPOCHS
+from dlmagic.probe.fetch.batch_checks import Batch, BatchChecks
+from dlmagic.probe.fetch.dataset_watch import DatasetWatch
+from dlmagic.probe.fetch.reporter import FetchReporter
+from dlmagic.record.state import Share
 from dlmagic.transport import page
 
 WATCH_ATTRIBUTE = "_dlmagic"
 
 
-class _View:
-    """Stands in for the fetcher's dataset while one batch is fetched."""
+class _StandIn:
+    """Takes the place of the fetcher's dataset while one batch is fetched."""
 
     def __init__(self, fetch_each: Callable[[Any], list[Any]]) -> None:
         self.__getitems__ = fetch_each
 
 
 def _fetches_one_by_one(dataset: Any) -> bool:
-    """Subset has a `__getitems__`, but it only loops unless the dataset inside has one too."""
-    while type(dataset) is sys.modules["torch.utils.data"].Subset:
+    """Whether torch will call `__getitem__` for each index, and not `__getitems__` for them all."""
+    while type(dataset) is sys.modules["torch.utils.data"].Subset:  # its __getitems__ asks the same of its dataset
         dataset = objects.attributes(dataset).get("dataset")
     if code.lookup(type(dataset), "__getattr__") or "__getitems__" in objects.attributes(dataset):
         return not getattr(dataset, "__getitems__", None)  # as torch is about to ask
@@ -34,42 +38,55 @@ def _fetches_one_by_one(dataset: Any) -> bool:
 
 
 class FetchWatch:
-    """Kept on one of torch's fetchers, for one epoch. It refers to the fetcher only while a fetch runs."""
+    """Watches one of torch's fetchers for one epoch. Make it before the fetcher, since that starts a stream."""
 
-    def __init__(self, checks: Checks, stream: bool) -> None:
-        self.checks = checks
+    def __init__(self, reporter: FetchReporter, dataset: Any, collate_fn: Any, stream: bool, epoch: int) -> None:
+        detailed = epoch <= DETAILED_EPOCHS or reporter.budget.allows(reserve=0.5)
+        self.reporter = reporter
+        self.dataset = DatasetWatch(dataset, collate_fn, stream, epoch, Share(reporter.worker, reporter.seed), detailed)
+        self._checks = BatchChecks(reporter, self.dataset)
         self._stream = stream
         self._position = 0
         self._one_by_one: bool | None = None
 
+    @classmethod
+    def join(cls, fetcher: Any, reporter: FetchReporter, epoch: int) -> FetchWatch:
+        """Watch a fetcher that is already under way."""
+        watch = cls(reporter, fetcher.dataset, fetcher.collate_fn, hasattr(fetcher, "dataset_iter"), epoch)
+        watch.dataset.share.partial = True
+        watch.attach(fetcher)
+        return watch
+
+    def attach(self, fetcher: Any) -> None:
+        vars(fetcher)[WATCH_ATTRIBUTE], self.dataset.fetcher = self, weakref.ref(fetcher)
+        if not self.reporter.resources:
+            self.dataset.roots = None
+
     def fetch(self, original: Callable[[Any, Any], Any], fetcher: Any, indices: Any) -> Any:
         __tracebackhide__ = True
-        checks = self.checks
-        reporter = checks.reporter
+        checks, reporter = self._checks, self.reporter
         slots = reporter.page.slots
-        source_name = "dataset_iter" if self._stream else "dataset"
-        source, collate = getattr(fetcher, source_name), fetcher.collate_fn
-        batch = Batch(indices, fetcher.auto_collation, self._position if self._stream else None)
+        source, collate = fetcher.dataset_iter if self._stream else fetcher.dataset, fetcher.collate_fn
+        batch = Batch(self.dataset, indices, fetcher.auto_collation, self._position if self._stream else None)
 
-        def collate_in_view(data: Any) -> Any:
+        def check_and_collate(data: Any) -> Any:
             __tracebackhide__ = True
-            batch.samples = data if batch.auto_collation else [data]
             if not batch.one_by_one:
                 batch.marks.append(perf_counter())
             slots[page.PHASE] = page.COLLATE
-            checks.before_collate(batch)
+            checks.before_collate(batch, data if batch.auto_collation else [data])
             return collate(data)
 
         if self._one_by_one is None:
             self._one_by_one = not self._stream and batch.auto_collation and _fetches_one_by_one(source)
         checks.before_fetch(fetcher, batch)
         if self._stream:
-            fetcher.dataset_iter = self._pull(source, batch, slots)
+            fetcher.dataset_iter = self._read_stream(source, batch, slots)
         elif self._one_by_one:
-            fetcher.dataset = _View(functools.partial(self._fetch_each, source, batch, slots))
+            fetcher.dataset = _StandIn(functools.partial(self._fetch_each, source, batch, slots))
         elif batch.indices:
             self._note_index(batch.indices[0])
-        fetcher.collate_fn = collate_in_view
+        fetcher.collate_fn = check_and_collate
         if not self._stream:
             slots[page.INDEX_FORM] = slots[page.INDEX_FORM] or page.NUMBER_INDEX
         slots[page.PHASE] = page.FETCH
@@ -81,9 +98,12 @@ class FetchWatch:
             finally:
                 batch.end = perf_counter()
                 reporter.fetching = None
-                setattr(fetcher, source_name, source)
                 fetcher.collate_fn = collate
-                self._position += batch.count if self._stream else 0
+                if self._stream:
+                    fetcher.dataset_iter = source
+                    self._position += batch.count
+                else:
+                    fetcher.dataset = source
         except BaseException as error:
             checks.after_error(batch, error)
             raise
@@ -91,11 +111,13 @@ class FetchWatch:
             checks.after_fetch(batch, result)
             return result
         finally:
-            batch.samples, batch.collated, batch.returned = None, [], []
+            batch.collated, batch.returned = [], []
+            if not reporter.resources:
+                self.dataset.roots = None
             slots[page.PHASE] = page.IDLE
 
     def _note_index(self, index: Any) -> None:
-        shared, plain = self.checks.reporter.page, origins.plain_index(index)
+        shared, plain = self.reporter.page, origins.plain_index(index)
         if isinstance(plain, int):
             shared.slots[page.INDEX] = plain
         else:
@@ -107,16 +129,16 @@ class FetchWatch:
         samples: list[Any] = []
         keep, mark, clock, slot = samples.append, batch.marks.append, perf_counter, page.INDEX
         batch.one_by_one = True
-        if batch.close_look or slots[page.INDEX_FORM] != page.NUMBER_INDEX or indices is not batch.indices:
+        if batch.inspected or slots[page.INDEX_FORM] != page.NUMBER_INDEX or indices is not batch.indices:
             for index in indices:
                 if indices is not batch.indices:
                     batch.indices.append(index)
                 self._note_index(index)
                 keep(dataset[index])
-                self.checks.after_sample(batch, samples[-1])
+                self._checks.after_sample(batch, samples[-1])
                 mark(clock())
             return samples
-        for index in indices:
+        for index in indices:  # the usual case, with no call of our own
             try:
                 slots[slot] = index
             except (TypeError, ValueError, OverflowError):
@@ -125,7 +147,7 @@ class FetchWatch:
             mark(clock())
         return samples
 
-    def _pull(self, source: Iterator[Any], batch: Batch, slots: Any) -> Iterator[Any]:
+    def _read_stream(self, source: Iterator[Any], batch: Batch, slots: Any) -> Iterator[Any]:
         __tracebackhide__ = True
         mark, clock, slot, position = batch.marks.append, perf_counter, page.INDEX, self._position
         batch.one_by_one = True
@@ -139,8 +161,8 @@ class FetchWatch:
                 slots[slot] = max(position - 1, 0)
                 slots[page.INDEX_FORM] = page.NUMBER_INDEX if position else page.NO_INDEX
                 return
-            if batch.close_look:
-                self.checks.after_sample(batch, sample)
+            if batch.inspected:
+                self._checks.after_sample(batch, sample)
             mark(clock())
             position += 1
             yield sample

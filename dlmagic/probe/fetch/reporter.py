@@ -1,105 +1,84 @@
-"""What one process has learned about one loader's fetches, and the sending of it."""
+"""Gathers what one process learns about one loader's fetches, over all epochs, and sends it."""
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, Protocol
 
 from dlmagic.introspect.walk import Walk
 from dlmagic.probe import postmortem
-from dlmagic.probe.budget import FREE_SECONDS, Budget
+from dlmagic.probe.budget import Budget
 from dlmagic.probe.checks.content import ContentChecks
 from dlmagic.probe.checks.costs import CostMeter
-from dlmagic.probe.checks.rows import RowWatch
-from dlmagic.probe.checks.sharing import Sharing
+from dlmagic.probe.checks.resources import WorkerResources
+from dlmagic.probe.checks.row_mutation import RowWatch
 from dlmagic.probe.checks.snapshots import Snapshot
-from dlmagic.probe.shield import Shield
+from dlmagic.probe.error_guard import ErrorGuard
+from dlmagic.probe.fetch.dataset_watch import DatasetWatch
 from dlmagic.record.faults import Failure
-from dlmagic.record.samples import Origin
 from dlmagic.record.state import Share
-from dlmagic.transport import events, page
+from dlmagic.transport import events
 from dlmagic.transport.channel import Channel
 from dlmagic.transport.events import Invitation
 
 _FREE_FAILURES = 8
 
 
-class EpochChecks(Protocol):
-    epoch: int
-    share: Share
-
-    def checkpoint(self, final: bool = False) -> None: ...
-    def walk(self) -> Walk: ...
-    def locate(self, index: Any) -> Origin: ...
-
-
-class Reporter:
-    """Serves a loader that fetches in the loop's own process. `WorkerReporter` adds a worker's duties."""
-
-    def __init__(self, channel: Channel, invitation: Invitation, free: float = FREE_SECONDS) -> None:
-        self.channel = channel
-        self.page = channel.page
-        self.invitation = invitation
-        self.worker = invitation.worker
-        self.shield = Shield(channel)
-        self.lock = threading.RLock()  # between the fetching thread and the pulse
-        self.budget = Budget(free)
+class FetchReporter:
+    def __init__(self, channel: Channel, invitation: Invitation, resources: WorkerResources | None = None) -> None:
+        self.channel, self.page = channel, channel.page
+        self.invitation, self.worker = invitation, invitation.worker
+        self.resources = resources  # None in the loop's process
+        self.guard = ErrorGuard(channel)
+        self.lock = threading.RLock()  # between the fetching thread and the monitor thread
+        self.budget = resources.budget if resources else Budget()
         self.content = ContentChecks()
         self.costs = CostMeter(invitation)
         self.rows = RowWatch()
-        self.sharing: Sharing | None = None
-        self.inherited_generators: dict[str, str] = {}
+        self.inherited_generators: dict[str, str] = {}  # digests of their states when the worker began, by path
         self.seed = ""
-        self.persistent = False
-        self.fetching: int | None = None  # the thread
-        self.fetches = 0
-        self.failures = 0
+        self.fetching: int | None = None  # the thread that is in a fetch
+        self.fetches = self.failures = 0
         self.failed_fetch = self.described_fetch = -1  # values of `fetches`
         self.unsent = False
-        self._checks: Callable[[], EpochChecks | None] = lambda: None
+        self.dataset: Callable[[], DatasetWatch | None] = lambda: None  # that of the latest epoch, while it lives
         self._share: tuple[int, Share] | None = None
         self._reported_spending = 0.0
 
-    @property
-    def checks(self) -> EpochChecks | None:
-        return self._checks()
+    def begin_epoch(self, dataset: DatasetWatch) -> None:
+        walk, first = dataset.start(self.invitation, self.inherited_generators), self._share is None
+        # A worker holds on to it, because torch's loop drops the fetcher before the last checkpoint.
+        self.dataset = (lambda: dataset) if self.resources else weakref.ref(dataset)
+        self._share = dataset.epoch, dataset.share
+        if self.resources and first:
+            self.resources.start(walk)
 
-    def begin_epoch(self, checks: EpochChecks, walk: Walk) -> None:
-        self._checks, self._share = weakref.ref(checks), (checks.epoch, checks.share)
+    def checkpoint(self, dataset: DatasetWatch, first: bool = False, final: bool = False) -> None:
+        """Compare the dataset with how the epoch began, and measure a worker. The caller holds the lock."""
+        if (walk := dataset.compare(self.rows, final)) and self.resources:
+            self.costs.measure_contention()
+            self.resources.checkpoint(walk, always=first or final)
 
     def end_epoch(self) -> None:
-        with self.shield, self.lock:
-            if checks := self.checks:
+        with self.guard, self.lock:
+            if dataset := self.dataset():
                 with self.budget:
-                    checks.checkpoint(final=True)
+                    self.checkpoint(dataset, final=True)
             self.flush()
 
-    def before_fetch(self) -> None:
-        self.fetches += 1
-        self.page.slots[page.WAITING_FOR] = self.invitation.loader
-
-    def count(self, samples: int) -> None:
-        self.unsent = True
-
-    def after_fetch(self, now: float, urgent: bool) -> None:
-        pass
-
-    def checkpoint(self, walk: Walk, thorough: bool) -> None:
-        pass
-
-    def survey(self, walk: Walk | None) -> None:
-        pass
-
-    def descriptors_are_old(self) -> bool:
-        return False
-
     def wants_failure(self) -> bool:
-        """A loop that skips thousands of bad samples must not pay for a description of each."""
+        """Whether to describe another failure. A loop that skips thousands of bad samples must not pay for each."""
         return self.failures < _FREE_FAILURES or self.budget.allows()
 
-    def fail(self, failure: Failure, error: BaseException, snapshot: Snapshot | None = None) -> None:
+    def send_failure(
+        self, failure: Failure, error: BaseException, walk: Walk | None = None, snapshot: Snapshot | None = None
+    ) -> None:
+        if self.resources:
+            self.resources.send_descriptors(walk)
+            with contextlib.suppress(MemoryError):
+                self.resources.measure(always=True)
         self.failures += 1
         if snapshot:
             snapshot.worker, snapshot.num_workers = self.worker, self.invitation.num_workers

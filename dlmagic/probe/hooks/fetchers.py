@@ -5,15 +5,15 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 from dlmagic.introspect import objects
 from dlmagic.probe import postmortem
 from dlmagic.probe.fetch.fetch_watch import WATCH_ATTRIBUTE, FetchWatch
-from dlmagic.probe.fetch.reporter import Reporter
-from dlmagic.probe.fetch.schedule import Checks
-from dlmagic.probe.hooks import current
-from dlmagic.probe.loop.iterator_watch import IteratorWatch
+from dlmagic.probe.fetch.reporter import FetchReporter
+from dlmagic.probe.hooks import state
+from dlmagic.probe.loop.loader_watch import LoaderWatch
 from dlmagic.probe.worker import worker_probe
 from dlmagic.system.patching import Patches
 from dlmagic.transport import page
@@ -30,54 +30,46 @@ def install(patches: Patches) -> None:
 
 def _create_fetcher(original: Callable[..., Any], kind: int, dataset: Any, auto: bool, collate: Any, drop: bool) -> Any:
     __tracebackhide__ = True
-    reporter, epoch, watch = _reporter_for(dataset, sys._getframe(2))
+    reporter, epoch, watched = _reporter_for(dataset, sys._getframe(2))
     if not reporter:
         return original(kind, dataset, auto, collate, drop)
-    checks = Checks(reporter, dataset, collate, kind == 1, epoch)
+    watch = FetchWatch(reporter, dataset, collate, stream=kind == 1, epoch=epoch)
     slots = reporter.page.slots
     slots[page.PHASE] = page.ITER
     try:
         fetcher = original(kind, dataset, auto, collate, drop)
     except Exception as error:
-        if watch:  # a worker's probe sees the error when torch wraps it
+        if watched:  # a worker's probe sees the error when torch wraps it
             slots[page.PHASE] = page.IDLE
-            with reporter.shield:
-                reporter.fail(postmortem.describe("iter", error, checks.walk()), error)
+            with reporter.guard:
+                reporter.send_failure(postmortem.describe("iter", error, watch.dataset.walk()), error)
         raise
     slots[page.PHASE] = page.IDLE
-    checks.attach(fetcher)
-    vars(fetcher)[WATCH_ATTRIBUTE] = FetchWatch(checks, kind == 1)
+    watch.attach(fetcher)
     return fetcher
 
 
-def _reporter_for(dataset: Any, caller: Any) -> tuple[Reporter | None, int, IteratorWatch | None]:
-    in_worker_loop = "worker_loop" in caller.f_code.co_name
-    if worker_probe.current and worker_probe.current.pid == os.getpid() and in_worker_loop:
-        epoch = worker_probe.current.next_epoch()
-        return worker_probe.current.reporter, epoch, None
-    iterator: Any = current.by_dataset.get(id(dataset), lambda: None)() if in_worker_loop else current.building()
-    watch = current.watch_of(iterator)
+def _reporter_for(dataset: Any, caller: FrameType) -> tuple[FetchReporter | None, int, LoaderWatch | None]:
+    """Who reports a new fetcher's batches, the number of its epoch, and in the loop's process its loader."""
+    in_worker_loop, worker = "worker_loop" in caller.f_code.co_name, worker_probe.current
+    if worker and worker.pid == os.getpid() and in_worker_loop:
+        epoch = worker.next_epoch()
+        return worker.reporter, epoch, None
+    iterator: Any = None
+    if probe := state.active():  # a worker's loop in this process means that the workers are threads
+        iterator = probe.registry.iterators.get(id(dataset)) if in_worker_loop else probe.registry.newest_iterator()
+    watch = state.watch_of(iterator)
     if not watch or iterator._dataset is not dataset:
         return None, 0, None
     number = objects.frame_locals(caller).get("worker_id") if in_worker_loop else None
-    return watch.loader.reporter(number), watch.epoch.number, watch
-
-
-def watch_fetcher(fetcher: Any, reporter: Reporter, epoch: int) -> FetchWatch:
-    """Join a fetcher that is already under way."""
-    stream = hasattr(fetcher, "dataset_iter")
-    checks = Checks(reporter, fetcher.dataset, fetcher.collate_fn, stream, epoch)
-    checks.share.partial = True
-    checks.attach(fetcher)
-    watch = vars(fetcher)[WATCH_ATTRIBUTE] = FetchWatch(checks, stream)
-    return watch
+    return watch.loader.reporter(number), watch.epoch.number, watch.loader
 
 
 def _fetch(original: Callable[[Any, Any], Any], fetcher: Any, indices: Any) -> Any:
     __tracebackhide__ = True
-    watch = fetcher.__dict__.get(WATCH_ATTRIBUTE)
-    if watch and worker_probe.current and worker_probe.current.rejoin_if_invited():
-        watch = watch_fetcher(fetcher, worker_probe.current.reporter, worker_probe.current.next_epoch())
-    if not watch or not watch.checks.reporter.channel.usable:
+    watch, worker = fetcher.__dict__.get(WATCH_ATTRIBUTE), worker_probe.current
+    if watch and worker and worker.rejoin_if_invited():
+        watch = FetchWatch.join(fetcher, worker.reporter, worker.next_epoch())
+    if not watch or not watch.reporter.channel.usable:
         return original(fetcher, indices)
     return watch.fetch(original, fetcher, indices)

@@ -9,11 +9,8 @@ from types import CodeType
 from typing import Any
 
 from dlmagic.introspect import code
+from dlmagic.probe.hooks import state
 from dlmagic.system.patching import Patches
-
-# The profiler keeps bare pointers to the names in code objects, and a module's code is freed after its import.
-# Whatever the probe allocates next would overwrite them. A profile may be read long after the run.
-_imported_while_profiling: list[CodeType | None] = []
 
 
 def install(patches: Patches) -> None:
@@ -32,13 +29,15 @@ def install(patches: Patches) -> None:
 
 
 def _get_code(original: Callable[..., CodeType | None], *args: Any) -> CodeType | None:
+    """Keep an imported module's code alive. The profiler has bare pointers to its names, which the probe's next
+    allocation would overwrite, and a profile may be read long after the run."""
     __tracebackhide__ = True
-    _imported_while_profiling.append(body := original(*args))
+    state.never_freed.append(body := original(*args))
     return body
 
 
 def _hide_from_compiler() -> None:
-    """Frames that only pass a call on to the user's code are skipped. Others are skipped with all that they call."""
+    """Have torch.compile skip our frames and all that they call, except where they call the user's code."""
     compiler = sys.modules["torch._dynamo"]
     for body in _own_code():
         if "__tracebackhide__" in body.co_varnames or not hasattr(compiler.types, "FrameExecStrategy"):

@@ -1,6 +1,6 @@
-"""A torch whose private parts are not those that the hooks were written for: its processes are still watched.
+"""Detects a torch whose private parts differ from what the hooks expect, and still watches its processes.
 
-Only public names are used here: DataLoader.__iter__, the iterator protocol and multiprocessing.
+The fallback uses only public names: DataLoader.__iter__, the iterator protocol and multiprocessing.
 """
 
 from __future__ import annotations
@@ -16,8 +16,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from dlmagic.probe import pulse
-from dlmagic.probe.hooks import current
+from dlmagic.probe import monitor
+from dlmagic.probe.hooks import state
 from dlmagic.record.model import Identity, Settings
 from dlmagic.system import fds, streams
 from dlmagic.system.patching import Patches
@@ -38,7 +38,7 @@ _ITERATOR_ATTRIBUTES = (
 ).split()
 
 
-def surprise() -> str | None:
+def find_mismatch() -> str | None:
     """The first thing about torch's loader that is not as expected."""
     import torch.utils.data
 
@@ -60,7 +60,7 @@ def _takes(function: Any, count: int) -> bool:
     return len(kinds) == count or inspect.Parameter.VAR_POSITIONAL in kinds
 
 
-class ProcessWatch:
+class FallbackHooks:
     """Counts batches, times waits for --timeout, and gives each worker's output, stack and exit code."""
 
     def __init__(self, patches: Patches) -> None:
@@ -78,13 +78,13 @@ class ProcessWatch:
 
     def _iter(self, original: Callable[[Any], Any], loader: Any) -> Any:
         __tracebackhide__ = True
-        if not (probe := current.active()):
+        if not (probe := state.active()):
             return original(loader)
         if loader not in self._numbers:
             self._numbers[loader] = next(self._next_number)
         number, dataset = self._numbers[loader], Identity(type(loader.dataset).__name__, hex(id(loader.dataset)))
         self._epochs[number] += 1
-        with probe.shield:
+        with probe.guard:
             probe.overrides.apply(loader)
         settings = Settings(num_workers=loader.num_workers, batch_size=loader.batch_size)
         name = f"{type(loader).__name__}({dataset.type})"
@@ -106,7 +106,7 @@ class ProcessWatch:
 
     def _next(self, original: Callable[[Any], Any], iterator: Any) -> Any:
         __tracebackhide__ = True
-        probe, number = current.active(), self._numbers.get(iterator)
+        probe, number = state.active(), self._numbers.get(iterator)
         if not probe or number is None:
             return original(iterator)
         probe.begin_wait(number)
@@ -120,7 +120,7 @@ class ProcessWatch:
 
     def _start(self, original: Callable[[Any], None], process: Any) -> None:
         __tracebackhide__ = True
-        probe, starting = current.active(), getattr(self._thread, "starting", None)
+        probe, starting = state.active(), getattr(self._thread, "starting", None)
         if not probe or not starting or not process._target:
             return original(process)
         loader, worker = starting[0], next(starting[1])
@@ -140,14 +140,14 @@ def _run_worker(invitation: Invitation, target: Callable[..., None], /, *args: A
         # A worker that may outlive the run keeps its own streams, which nothing here would give back.
         link = channel.connect(invitation, capture=not invitation.outlives)
         link.page.slots[page.PHASE] = page.IDLE
-        stalls, thread = pulse.StallWatch(), threading.get_ident()
+        stalls, thread = monitor.StallWatch(link), threading.get_ident()
 
-        def beat(weight: int, flush: bool) -> None:
+        def tick(weight: int, flush: bool) -> None:
             if link.page.slots[page.ORDER] == page.CARRY_ON:
-                stalls.check(link, thread, None, None)
+                stalls.check(thread, None, None)
             else:
                 link.close()
-                beating.stop()
+                thread_of_ours.stop()
 
-        beating = pulse.Pulse(lambda: link, beat)
+        thread_of_ours = monitor.MonitorThread(link, tick)
     target(*args, **kwargs)

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
+import multiprocessing.process
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from time import monotonic, perf_counter
 from typing import Any
 
 from dlmagic.introspect import holdings, pickling
 from dlmagic.probe import postmortem
-from dlmagic.probe.hooks import current, fetchers
-from dlmagic.probe.loop.loop_probe import LoopProbe
+from dlmagic.probe.hooks import fetchers, state
 from dlmagic.probe.worker import worker_probe
 from dlmagic.system import streams
 from dlmagic.system.patching import Patches
@@ -22,68 +21,63 @@ from dlmagic.transport.events import Invitation
 Place = tuple[int, ...]  # subscripts that lead from the arguments of a worker's target to one object
 
 
-def process_start(original: Callable[[Any], None], process: Any) -> None:
+def install(patches: Patches) -> None:
+    patches.wrap(multiprocessing.process.BaseProcess, "start", _process_start)
+
+
+def _process_start(original: Callable[[Any], None], process: Any) -> None:
     __tracebackhide__ = True
-    iterator = current.building()
-    watch, arguments = current.watch_of(iterator), getattr(process, "_args", ())
-    target = getattr(process, "_target", None)
+    iterator: Any = probe.registry.newest_iterator() if (probe := state.active()) else None
+    watch, target = state.watch_of(iterator), getattr(process, "_target", None)
     expected = watch and watch.workers_started < iterator._num_workers
     if not watch or not expected or "worker_loop" not in getattr(target, "__name__", ""):
         return original(process)
-    probe, number = watch.probe, watch.workers_started
+    probe, watched, number = watch.probe, watch.loader, watch.workers_started
     watch.workers_started += 1
     invitation = watch.invitation(iterator, number)
     roots = {"dataset": iterator._dataset, "collate_fn": iterator._collate_fn}
     roots["worker_init_fn"] = vars(iterator).get("_worker_init_fn")
-    places = {name: place for name, root in roots.items() if root is not None and (place := _find(root, arguments))}
+    places = {name: place for name, root in roots.items() if root is not None and (place := _find(root, process))}
     process._target = _WorkerEntry(target, invitation, places, holdings.running_threads())
-    now = monotonic() - invitation.began
-    probe.channel.send(events.WorkerStarting(invitation.loader, invitation.generation, number, now))
+    probe.channel.send(events.WorkerStarting(watched.id, invitation.generation, number, monotonic() - invitation.began))
     streams.flush_standard()
+    start = perf_counter()
+    probe.begin_wait(watched.id)
     try:
-        with _waiting(probe, watch.loader.id):
+        try:
             original(process)
+        finally:
+            probe.end_wait(perf_counter() - start)
     except Exception as error:
-        with probe.shield:
+        with probe.guard:
             failure = postmortem.describe("pickle", error, None)
             failure.culprit = pickling.find_culprit(roots)
-            probe.survey(None)
-            probe.channel.send(events.Failed(watch.loader.id, failure))
+            probe.send_descriptors(None)
+            probe.channel.send(events.Failed(watched.id, failure))
         raise
-    probe.workers.add(watch.loader.id, invitation.generation, number, process)
+    probe.workers.add(watched.id, invitation.generation, number, process)
 
 
-def _find(root: Any, arguments: tuple[Any, ...]) -> Place:
-    """Since torch 2.14, the dataset comes in a list of its own."""
-    for n, argument in enumerate(arguments):
+def _find(root: Any, process: Any) -> Place:
+    """Where the object is among the process's arguments."""
+    for n, argument in enumerate(getattr(process, "_args", ())):
         if argument is root:
             return (n,)
-        if type(argument) is list and len(argument) == 1 and argument[0] is root:
+        if type(argument) is list and len(argument) == 1 and argument[0] is root:  # the dataset, since torch 2.14
             return n, 0
     return ()
-
-
-@contextlib.contextmanager
-def _waiting(probe: LoopProbe, loader: int = -1) -> Iterator[None]:
-    start = perf_counter()
-    probe.begin_wait(loader)
-    try:
-        yield
-    finally:
-        probe.end_wait(perf_counter() - start)
 
 
 class _WorkerEntry:
     """Takes the place of a worker's target. A Process pickles its target ahead of its arguments, so a spawned
     worker is being watched by the time that it unpickles its dataset."""
 
-    def __init__(
-        self, target: Any, invitation: Invitation, places: dict[str, Place], threads: list[int] | None
-    ) -> None:
-        self._target, self._invitation, self._places, self._threads = target, invitation, places, threads
+    def __init__(self, target: Any, invitation: Invitation, places: dict[str, Place], threads: list[int] | None):
+        self._target, self._invitation, self._places = target, invitation, places
+        self._threads = threads  # the parent's, which a fork loses; None in a spawned worker
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _arrive, (self._invitation, self._places), {"_target": self._target}
+        return _unpickle_entry, (self._invitation, self._places), {"_target": self._target}
 
     def __call__(self, *arguments: Any) -> None:
         __tracebackhide__ = True
@@ -97,6 +91,6 @@ class _WorkerEntry:
         worker_probe.current.run(self._target, arguments, roots)
 
 
-def _arrive(invitation: Invitation, places: dict[str, Place]) -> _WorkerEntry:
+def _unpickle_entry(invitation: Invitation, places: dict[str, Place]) -> _WorkerEntry:
     worker_probe.WorkerProbe(invitation, forked=False)
     return _WorkerEntry(None, invitation, places, None)

@@ -7,30 +7,24 @@ import json
 import os
 from collections.abc import Callable
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dlmagic.introspect import descriptors, frames, objects
 from dlmagic.introspect.walk import Walk
 from dlmagic.probe import postmortem
 from dlmagic.probe.checks.changes import DriftWatch
 from dlmagic.probe.loop.loader_watch import LoaderWatch, walk_loader
-from dlmagic.probe.worker.worker_probe import FAILURE_TAG
+from dlmagic.probe.loop.loop_probe import LoopProbe
 from dlmagic.record import codec
 from dlmagic.transport import events, page
 from dlmagic.transport.events import Invitation
-from dlmagic.transport.page import Page
 
-if TYPE_CHECKING:
-    from dlmagic.probe.loop.loop_probe import LoopProbe
-
-# Pages of workers that outlived an earlier run in this process, by PID. Through them they can be invited again.
-detached_pages: dict[int, Page] = {}
 _WORKING_STEP = 0.001
 _FREEING_A_BYTE = 5e-10  # seconds; even an empty loop has to let go of the last batch
 
 
 class IteratorWatch:
-    """Kept on the iterator, and holds no reference to it: dropping an iterator must still end its workers."""
+    """Times and counts an iterator's batches. It holds no reference to it, so dropping it still ends its workers."""
 
     def __init__(self, probe: LoopProbe, loader: LoaderWatch, iterator: Any, walk: Walk | None) -> None:
         self.probe = probe
@@ -45,7 +39,7 @@ class IteratorWatch:
             walk = walk or walk_loader(iterator)
             self._drift = DriftWatch(walk)
         if walk and loader.epochs <= 2:
-            listed = probe.survey(walk)
+            listed = probe.send_descriptors(walk)
             self._positions = {entry.fd: entry.position for entry in listed if entry.kind == "file" and entry.readable}
 
     def _begin_epoch(self, iterator: Any, fresh_workers: bool) -> None:
@@ -53,7 +47,7 @@ class IteratorWatch:
         self._next_drift_check = 4
 
     def restart(self, iterator: Any) -> None:
-        """Persistent workers begin another epoch."""
+        """Begin another epoch with the same, persistent workers."""
         self._begin_epoch(iterator, fresh_workers=False)
         self._check_drift(iterator, mid_epoch=False)
 
@@ -67,12 +61,13 @@ class IteratorWatch:
             persistent=bool(iterator._persistent_workers),
         )
 
-    def invite_running_workers(self, iterator: Any) -> None:
+    def invite_running_workers(self, iterator: Any, earlier: IteratorWatch | None) -> None:
+        """Ask workers that were started before this run to join it. Only those that an earlier run watched can."""
         unwatched = 0
         self.loader.pace.starts -= self._has_workers
         self.epoch.fresh_workers = False
         for number, process in enumerate(objects.attributes(iterator).get("_workers", ())):
-            if shared := detached_pages.pop(process.pid, None):
+            if shared := earlier and earlier.probe.detached_pages.pop(process.pid, None):
                 invitation = dataclasses.replace(self.invitation(iterator, number), cell_names=[])
                 shared.write_text(page.INVITATION_TEXT, json.dumps(codec.encode(invitation)))
                 shared.slots[page.ORDER] = page.REJOIN
@@ -106,15 +101,14 @@ class IteratorWatch:
         except BaseException as error:
             end = perf_counter()
             probe.end_wait(end - start)
-            with probe.shield:
-                loader.add_wait(
-                    start, end, starting=self._has_workers and isinstance(error, StopIteration) or not epoch.batches
-                )
+            with probe.guard:
+                ending_workers = self._has_workers and isinstance(error, StopIteration)
+                loader.add_wait(start, end, starting=ending_workers or not epoch.batches)
                 self._on_error(iterator, error)
             raise
         end = perf_counter()
         probe.end_wait(end - start)
-        with probe.shield:
+        with probe.guard:
             loader.add_wait(start, end, starting=self._has_workers and not epoch.batches)
             self._on_batch(iterator, batch, end)
         loader.left_at, loader.waited_when_left = perf_counter(), probe.waited
@@ -139,7 +133,7 @@ class IteratorWatch:
         self.probe.count_batch(now, loader.budget)
 
     def _compare_positions(self) -> None:
-        """Between iter() and the first batch, the loop's own code has not run."""
+        """Report files whose positions moved between iter() and the first batch, when only workers can have read."""
         moved = [fd for fd, before in self._positions.items() if descriptors.position(fd) != before]
         self._positions = {}
         if moved:
@@ -155,8 +149,7 @@ class IteratorWatch:
         self.loader.left_at = 0.0
         self.loader.learn_lengths(iterator)
         self._compare_positions()
-        tag = _tag_of(error)
-        if tag:
+        if tag := _worker_failure(error):
             self.probe.channel.send(events.FailureDelivered(*tag))
         if isinstance(error, StopIteration):
             self.epoch.end = "exhausted" if self.epoch.end == "open" else self.epoch.end
@@ -168,24 +161,24 @@ class IteratorWatch:
                 failure.epoch = self.epoch.number
                 self.probe.channel.send(events.Failed(self.loader.id, failure))
             if not tag:
-                self.probe.survey(walk_loader(iterator))
+                self.probe.send_descriptors(walk_loader(iterator))
             self._finish()
 
     def _finish(self) -> None:
-        with self.probe.shield:
-            self.probe.gauge()
+        with self.probe.guard:
+            self.probe.measure_usage()
             self.probe.workers.report_exits()
             if not self._has_workers:
                 self.loader.reporter(None).end_epoch()
             self.loader.flush()
 
 
-def _tag_of(error: BaseException) -> tuple[int, int] | None:
-    """Which worker's failure torch has just raised again, if it is one."""
+def _worker_failure(error: BaseException) -> tuple[int, int] | None:
+    """The PID and the failure's number, if torch has just raised a worker's error again."""
     entries = frames.traceback_frames(error.__traceback__)
     if not entries or entries[-1][0].f_code.co_name != "reraise":
         return None
-    return objects.attributes(objects.frame_locals(entries[-1][0]).get("self")).get(FAILURE_TAG)
+    return objects.attributes(objects.frame_locals(entries[-1][0]).get("self")).get(postmortem.FAILURE_TAG)
 
 
 def parent_of_workers(iterator: Any) -> int | None:

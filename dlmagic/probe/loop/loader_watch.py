@@ -10,11 +10,10 @@ from typing import Any
 from dlmagic.introspect import holdings, lengths, objects
 from dlmagic.introspect.walk import Walk
 from dlmagic.probe.budget import Budget
-from dlmagic.probe.checks.costs import add_span, relative_span
+from dlmagic.probe.checks.costs import add_span, on_run_clock
 from dlmagic.probe.checks.retention import Retention
-from dlmagic.probe.fetch.reporter import Reporter
-from dlmagic.probe.loop import sources
-from dlmagic.record import bounded
+from dlmagic.probe.fetch.reporter import FetchReporter
+from dlmagic.probe.loop import loader_source
 from dlmagic.record.model import Epoch, Identity, Settings
 from dlmagic.record.timing import Lane, Pace
 from dlmagic.transport import events
@@ -27,7 +26,7 @@ def walk_loader(iterator: Any) -> Walk:
 
 
 class LoaderWatch:
-    """Holds no reference to the loader, its iterators or its batches."""
+    """Watches one loader over all its epochs. It holds no reference to the loader, its iterators or its batches."""
 
     def __init__(self, channel: Channel, invitation: Invitation, stream: bool) -> None:
         self.id = invitation.loader
@@ -43,14 +42,16 @@ class LoaderWatch:
         self.unsent = False
         self._lengths: tuple[int | None, int | None] = None, None
         self._sampler: weakref.ref[Any] | None = None
-        self._reporters: dict[int | None, Reporter] = {}
+        self._reporters: dict[int | None, FetchReporter] = {}
         self._starting: list[list[float]] = []
         self._waits: list[list[float]] = []
 
-    def introduce(self, iterator: Any, loader: Any, site: sources.Site | None, settings: Settings) -> Walk:
-        dataset, stack, walk = iterator._dataset, sources.user_stack(), walk_loader(iterator)
-        source = sources.describe(iterator, loader, site, stack, walk, self.stream)
-        self.invitation.cell_names = sources.cell_names(stack)
+    def send_description(
+        self, iterator: Any, loader: Any, site: loader_source.CallSite | None, settings: Settings
+    ) -> Walk:
+        dataset, stack, walk = iterator._dataset, loader_source.user_stack(), walk_loader(iterator)
+        source = loader_source.describe(iterator, loader, site, stack, walk)
+        self.invitation.cell_names = loader_source.cell_names(stack)
         identity = Identity(type(dataset).__name__, hex(id(dataset)))
         call = f"{source.loader_type if loader is not None else 'loader'}({source.dataset or identity.type})"
         self.channel.send(events.LoaderSeen(self.id, source.loader or call, identity, settings, self.stream, source))
@@ -61,7 +62,7 @@ class LoaderWatch:
         return walk
 
     def learn_lengths(self, iterator: Any) -> None:
-        """Call it again once the sampler has run, since that is when torch asks."""
+        """Report the lengths of the dataset and the epoch. Some are known only once the sampler has run."""
         length, sampler = lengths.known_length(iterator._dataset), iterator._index_sampler
         if not self.stream:
             batches = lengths.epoch_length(sampler)
@@ -84,25 +85,27 @@ class LoaderWatch:
         self.pace.starts += fresh_workers
         sampler = objects.attributes(iterator._index_sampler).get("sampler", iterator._index_sampler)
         evaluating = not sys.modules["torch"].is_grad_enabled()
-        self.latest = Epoch(self.epochs, fresh_workers=fresh_workers, evaluating=evaluating, sampler=self._tag(sampler))
+        self.latest = Epoch(
+            self.epochs, fresh_workers=fresh_workers, evaluating=evaluating, sampler=self._label(sampler)
+        )
         self.flush()
         return self.latest
 
-    def _tag(self, sampler: Any) -> str:
-        """id() alone would match a new sampler that took the old one's address."""
+    def _label(self, sampler: Any) -> str:
+        """A label that stays the same while the sampler does. id() would match a new one at the old one's address."""
         if self._sampler and self._sampler() is sampler:
             return self.latest.sampler
         self._sampler = weakref.ref(sampler) if type(sampler).__weakrefoffset__ else None
         return str(self.epochs)
 
-    def reporter(self, worker: int | None) -> Reporter:
-        """For fetches in this process: by the loop itself, or by workers that are threads."""
+    def reporter(self, worker: int | None) -> FetchReporter:
+        """The reporter of fetches in this process: by the loop itself, or by a worker that is a thread."""
         if worker not in self._reporters:
-            self._reporters[worker] = Reporter(self.channel, dataclasses.replace(self.invitation, worker=worker))
+            self._reporters[worker] = FetchReporter(self.channel, dataclasses.replace(self.invitation, worker=worker))
         return self._reporters[worker]
 
     @property
-    def reporters(self) -> list[Reporter]:
+    def reporters(self) -> list[FetchReporter]:
         return list(self._reporters.values())
 
     def add_wait(self, start: float, end: float, starting: bool) -> None:
@@ -120,11 +123,9 @@ class LoaderWatch:
         if not self.epochs:
             return
         self.unsent, self.pace.probe_seconds = False, self.budget.spent
-        lanes = {"starting": self._starting, "active": self._waits}
-        self._starting, self._waits = [], []
-        began = self.invitation.began
-        spans = {name: bounded.join_spans([relative_span(s, began) for s in lane], 16) for name, lane in lanes.items()}
-        self.pace.last = max([self.pace.last, *(span[1] for lane in spans.values() for span in lane)])
-        retention = self.retention
+        began, retention = self.invitation.began, self.retention
+        starting, waits, self._starting, self._waits = self._starting, self._waits, [], []
+        lane = Lane(starting=on_run_clock(starting, began), active=on_run_clock(waits, began))
+        self.pace.last = max([self.pace.last, *(span[1] for span in lane.starting + lane.active)])
         batches = retention.most, retention.batch_bytes, retention.batch_tensors
-        self.channel.send(events.Progress(self.id, self.latest, Lane(**spans), self.batches, self.pace, *batches))
+        self.channel.send(events.Progress(self.id, self.latest, lane, self.batches, self.pace, *batches))

@@ -15,15 +15,14 @@ from typing import Any
 
 from dlmagic.introspect import code, descriptors, frames, holdings, objects, origins
 from dlmagic.introspect.walk import Walk
-from dlmagic.probe import postmortem, pulse
+from dlmagic.probe import monitor, postmortem
 from dlmagic.probe.budget import Budget
-from dlmagic.probe.checks.gauges import Gauges
-from dlmagic.probe.loop import sources
-from dlmagic.probe.loop.iterator_watch import IteratorWatch
+from dlmagic.probe.checks.resources import UsageMeter
+from dlmagic.probe.error_guard import ErrorGuard
+from dlmagic.probe.loop import loader_source
 from dlmagic.probe.loop.loader_watch import LoaderWatch
 from dlmagic.probe.loop.overrides import Overrides
 from dlmagic.probe.loop.worker_processes import WorkerProcesses
-from dlmagic.probe.shield import Shield
 from dlmagic.record.codes import FindingCode
 from dlmagic.record.model import Environment, Finding, Loader
 from dlmagic.record.options import Options
@@ -37,31 +36,62 @@ from dlmagic.transport.events import Invitation
 _REMEMBERED_LOADERS = 64
 
 
+class _ThreadState(threading.local):
+    """What one hook leaves for the next, while a thread makes an iterator."""
+
+    in_iter = False  # inside a loader's __iter__
+    loader: LoaderWatch | None = None  # that loader's watch
+    replaced: Any = None  # the kernel's iterator, whose place the new one takes
+    newest_iterator: weakref.ref[Any] | None = None
+
+
+class Registry:
+    """How the hooks find a run's loaders and iterators. It keeps none of them alive."""
+
+    def __init__(self) -> None:
+        self.thread = _ThreadState()
+        self.iterators: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # by id(dataset)
+        self.sites: dict[int, tuple[weakref.ref[Any], loader_source.CallSite | None]] = {}  # by id(loader)
+
+    def add_loader(self, loader: Any) -> None:
+        key, sites = id(loader), self.sites
+        sites[key] = weakref.ref(loader, lambda _: sites.pop(key, None)), loader_source.creation_site(loader)
+
+    def newest_iterator(self) -> Any:
+        return self.thread.newest_iterator and self.thread.newest_iterator()
+
+
 class LoopProbe:
+    """One run's view of this process: its loaders, its waits for them, and its memory and descriptors."""
+
     def __init__(self, channel: Channel, invitation: Invitation, options: Options) -> None:
-        self.channel = channel
-        self.pid = os.getpid()
-        self.thread = threading.get_ident()
+        self.channel, self.invitation = channel, invitation
+        self.pid, self.thread = os.getpid(), threading.get_ident()
         self.open = True
-        self.shield = Shield(channel)
+        self.guard = ErrorGuard(channel)
         self.max_batches = options.max_batches
         self.overrides = Overrides(options, self.note)
+        self.registry = Registry()
+        self.detached_pages: dict[int, page.Page] = {}  # of workers that outlive the run, by PID, to invite them again
+        self.workers = WorkerProcesses(channel, self._locate)
         self.waited = 0.0
-        self.invitation = invitation
         self._loaders: dict[tuple[Any, ...], tuple[Callable[[], Any] | None, LoaderWatch]] = {}
         self._loader_count = self._batches = 0
         self._waits: dict[int, list[int]] = {}  # by thread: since when, for which loader, how deeply nested
-        self.workers = WorkerProcesses(channel, self._locate)
         self._described: dict[int, Descriptor] = {}
         self._notes: set[str] = set()
-        self._gauges = Gauges(channel, invitation.began)
-        self._stalls = pulse.StallWatch()
+        self._usage = UsageMeter(channel, invitation.began)
+        self._stalls = monitor.StallWatch(channel)
         channel.page.slots[page.PHASE] = page.IDLE
-        self._pulse = pulse.Pulse(lambda: channel, self._beat)
+        self._monitor = monitor.MonitorThread(channel, self._tick)
 
-    def watch(self, iterator: Any, loader: Any, site: sources.Site | None) -> IteratorWatch:
-        """Passes with the same dataset object, creation line and settings are one loader."""
-        dataset, settings = iterator._dataset, sources.settings(iterator, loader)
+    def watch_loader(self, iterator: Any, loader: Any) -> tuple[LoaderWatch, Walk | None]:
+        """The watch of an iterator's loader, and if it is new, a walk of its dataset.
+
+        Passes with the same dataset object, creation line and settings are one loader.
+        """
+        _, site = self.registry.sites.get(id(loader), (None, None))
+        dataset, settings = iterator._dataset, loader_source.settings(iterator, loader)
         key = (id(dataset), site and site[:2], *settings.values())
         alive, known = self._loaders.pop(key, (None, None))
         walk = None
@@ -70,22 +100,21 @@ class LoopProbe:
             self._loader_count += 1
             known = LoaderWatch(self.channel, invitation, stream=iterator._dataset_kind == 1)
             with known.budget:
-                walk = known.introduce(iterator, loader, site, settings)
-            self.overrides.check(settings)
+                walk = known.send_description(iterator, loader, site, settings)
+            self.overrides.note_if_ignored(settings)
             if self._loader_count == 1:
                 self.channel.send(events.EnvironmentSeen(_torch_environment()))
-                self.gauge()
+                self.measure_usage()
         self._loaders[key] = weakref.ref(dataset) if type(dataset).__weakrefoffset__ else None, known
         if len(self._loaders) > _REMEMBERED_LOADERS:
             self._loaders.pop(next(iter(self._loaders)))[1].flush()
         self.workers.report_exits()
         self.name_wait(known.id)
-        with known.budget:
-            return IteratorWatch(self, known, iterator, walk)
+        return known, walk
 
     def begin_wait(self, loader: int) -> None:
-        wait = self._waits.get(threading.get_ident())
-        if wait:
+        """Tell the supervisor that this thread waits for that loader; -1 for one that `name_wait` will give."""
+        if wait := self._waits.get(threading.get_ident()):
             wait[2] += 1
         else:
             self._waits[threading.get_ident()] = [time.monotonic_ns(), loader, 1]
@@ -117,16 +146,16 @@ class LoopProbe:
 
     def count_batch(self, now: float, budget: Budget) -> None:
         self._batches += 1
-        if self._gauges.are_due(self._batches, now):
+        if self._usage.is_due(self._batches, now):
             with budget:
-                self.gauge(always=False)
+                self.measure_usage(always=False)
 
-    def gauge(self, always: bool = True) -> None:
-        gauge = self._gauges.read(self._batches)
+    def measure_usage(self, always: bool = True) -> None:
+        gauge = self._usage.read(self._batches)
         gauge.retained = sum(watch.retention.alive() * watch.retention.batch_bytes for watch in self._watches())
-        self._gauges.offer(gauge, always)
+        self._usage.add(gauge, always)
 
-    def survey(self, walk: Walk | None) -> list[Descriptor]:
+    def send_descriptors(self, walk: Walk | None) -> list[Descriptor]:
         listed, counts = descriptors.survey(walk)
         for n, entry in enumerate(listed):
             known = self._described.get(entry.fd)
@@ -137,7 +166,7 @@ class LoopProbe:
         return listed
 
     def adopt(self, loaders: list[Loader]) -> None:
-        """Take over what a watch inside this one saw."""
+        """Add the loaders of a run that was nested in this one."""
         self.channel.send(events.LoadersAdopted(self._loader_count, loaders))
         self._loader_count += len(loaders)
 
@@ -155,7 +184,7 @@ class LoopProbe:
     def _watches(self) -> list[LoaderWatch]:
         return [watch for _, watch in list(self._loaders.values())]
 
-    def _beat(self, weight: int, flush: bool) -> None:
+    def _tick(self, weight: int, flush: bool) -> None:
         slots, watches = self.channel.page.slots, self._watches()
         fetching = next((r for watch in watches for r in watch.reporters if r.fetching), None)
         thread = (fetching and fetching.fetching) or next(iter(list(self._waits)), self.thread)
@@ -168,7 +197,7 @@ class LoopProbe:
         else:
             progress = (waiting, self._batches) if (waiting := _waiting_for_lost_threads(frame)) else None
         del frame
-        self._stalls.check(self.channel, thread, progress, fetching)
+        self._stalls.check(thread, progress, fetching)
         if flush or slots[page.STACK_REQUESTS]:
             self.workers.report_exits()
             for watch in watches:
@@ -177,27 +206,27 @@ class LoopProbe:
 
     def close(self, error: BaseException | None) -> None:
         self.open = False
-        self._pulse.join()
+        self._monitor.stop(wait_seconds=2)
         objects.release_snapshots()
         self.overrides.restore()
-        with self.shield:
+        with self.guard:
             for watch in self._watches():
                 for reporter in watch.reporters:
                     if reporter.unsent:
                         reporter.end_epoch()
                 watch.flush()
             if self._loader_count:
-                self._gauges.flush()
-                self.survey(None)
+                self._usage.flush()
+                self.send_descriptors(None)
             self.workers.close(after_error=error is not None)
         if error is not None:
-            with self.shield:
+            with self.guard:
                 described, packed = frames.describe_error(error), postmortem.pack(error)
-                self.channel.send(events.CodeRaised(described, packed, *_source_of(error)))
+                self.channel.send(events.CodeRaised(described, packed, *_loader_behind(error)))
 
 
 def _waiting_for_lost_threads(frame: FrameType | None) -> int | None:
-    """Outside any loader, only that is a stall worth reporting: it is the launch's doing. Gives a frame's id."""
+    """The id of a frame that waits for threads which the fork lost: the only stall reported outside a loader."""
     if frame and holdings.lost_threads and frame.f_code.co_filename == threading.__file__:
         return id(frame)
     while frame and holdings.lost_pools and not code.is_user_file(frame.f_code.co_filename):
@@ -207,16 +236,19 @@ def _waiting_for_lost_threads(frame: FrameType | None) -> int | None:
     return None
 
 
-def _source_of(error: BaseException) -> tuple[int | None, bool]:
-    """The loader whose hook the error passed through, and whether it is that very error or one that followed."""
+def _loader_behind(error: BaseException) -> tuple[int | None, bool]:
+    """The loader whose hook the error passed through, and whether it is that very error or one that followed.
+
+    A hook that can pass an error on has the `LoaderWatch` in a local variable.
+    """
     for each in frames.chain(error):
         trace = each.__traceback__
         while trace:
             frame, trace = trace.tb_frame, trace.tb_next
             if code.is_own_file(frame.f_code.co_filename):
                 for value in objects.frame_locals(frame).values():
-                    if type(value) is IteratorWatch:
-                        return value.loader.id, each is error
+                    if type(value) is LoaderWatch:
+                        return value.id, each is error
     return None, False
 
 

@@ -12,6 +12,7 @@ from dlmagic.record.model import Settings
 from dlmagic.record.options import Options
 
 _CONTEXT = "_DataLoader__multiprocessing_context"
+_WITHOUT_WORKERS = {"persistent_workers": False, "prefetch_factor": None, "timeout": 0, _CONTEXT: None}
 
 
 class Overrides:
@@ -21,18 +22,12 @@ class Overrides:
         self._originals: dict[int, tuple[weakref.ref[Any], dict[str, Any]]] = {}
 
     def apply(self, loader: Any) -> None:
-        """Call it before the loader picks its iterator's class. DataLoader forbids some of these assignments."""
+        """Change the loader before it picks its iterator's class. It forbids some of these as plain assignments."""
         stored, wanted = vars(loader), {}
         if "num_workers" not in stored:
             return
         if self._workers == 0:
-            wanted = {
-                "num_workers": 0,
-                "persistent_workers": False,
-                "prefetch_factor": None,
-                "timeout": 0,
-                _CONTEXT: None,
-            }
+            wanted = {"num_workers": 0, **_WITHOUT_WORKERS}
         elif self._workers:
             wanted = {"num_workers": self._workers, "prefetch_factor": stored.get("prefetch_factor") or 2}
         if self._start_method and wanted.get("num_workers", stored["num_workers"]):
@@ -42,7 +37,7 @@ class Overrides:
             self._originals[id(loader)] = weakref.ref(loader), {name: stored.get(name) for name in wanted}
             stored.update(wanted)
 
-    def check(self, settings: Settings) -> None:
+    def note_if_ignored(self, settings: Settings) -> None:
         for flag, wanted, found in (
             ("--workers", self._workers, settings["num_workers"]),
             ("--start-method", self._start_method, settings["start_method"]),

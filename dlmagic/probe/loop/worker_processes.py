@@ -19,8 +19,7 @@ _FORKSERVER_SECONDS = 0.2
 
 class WorkerProcesses:
     def __init__(self, channel: Channel, locate: Callable[[int, int], Origin | None]) -> None:
-        """`locate` takes a loader's id and an index."""
-        self._channel, self._locate = channel, locate
+        self._channel, self._locate = channel, locate  # it takes a loader's id and an index
         self._running: dict[int, Any] = {}  # multiprocessing's Popen objects, by PID
         self._deaths = 0
 
@@ -35,7 +34,7 @@ class WorkerProcesses:
             if status is not None and self._running.pop(pid, None):
                 self._channel.send(events.WorkerEnded(pid, status))
                 if status and self._channel.usable:
-                    self._follow_up_death()
+                    self._locate_fatal_sample()
 
     def close(self, after_error: bool) -> None:
         deadline = time.monotonic() + _FORKSERVER_SECONDS
@@ -45,8 +44,8 @@ class WorkerProcesses:
         self.report_exits()
         self._running.clear()
 
-    def _follow_up_death(self) -> None:
-        """The supervisor has the dead worker's index, and only this process has the dataset, perhaps not for long."""
+    def _locate_fatal_sample(self) -> None:
+        """Wait for the supervisor to give the dead worker's index, and look it up while the dataset is still alive."""
         slots, deadline = self._channel.page.slots, time.monotonic() + _QUESTION_SECONDS
         self._deaths += 1
         while slots[page.DEATHS_HEARD] < self._deaths and time.monotonic() < deadline:
@@ -58,7 +57,7 @@ class WorkerProcesses:
 
 
 def _exit_code(child: Any) -> int | None:
-    """Without reaping, which is torch's business."""
+    """A worker's exit code, read without reaping it, which is torch's business."""
     if child.returncode is None and hasattr(os, "waitid"):
         with contextlib.suppress(ChildProcessError):
             if result := os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):

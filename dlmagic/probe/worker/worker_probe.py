@@ -15,13 +15,11 @@ from typing import Any
 
 from dlmagic.introspect import descriptors, frames, generators, holdings, pickling
 from dlmagic.introspect.walk import Walk
-from dlmagic.probe import postmortem, pulse
-from dlmagic.probe.budget import FREE_SECONDS
-from dlmagic.probe.checks import draws
-from dlmagic.probe.checks.costs import CopyMeter
-from dlmagic.probe.checks.sharing import Sharing
-from dlmagic.probe.fetch.schedule import CLOSE_EPOCHS
-from dlmagic.probe.worker.worker_reporter import WorkerReporter
+from dlmagic.probe import monitor, postmortem
+from dlmagic.probe.checks.random_draws import GeneratorState
+from dlmagic.probe.checks.resources import CopyMeter, WorkerResources
+from dlmagic.probe.checks.shared_descriptors import SharedDescriptors
+from dlmagic.probe.fetch.reporter import FetchReporter
 from dlmagic.record import codec
 from dlmagic.record.faults import Error, Phase
 from dlmagic.record.model import Identity
@@ -31,9 +29,8 @@ from dlmagic.transport import channel, events, page
 from dlmagic.transport.channel import Channel
 from dlmagic.transport.events import Invitation
 
-FAILURE_TAG = "_dlmagic_failure"
 _FLUSH_SECONDS = 4.0  # at most; its counts are on the page, and failures are sent at once
-current: WorkerProbe | None = None
+current: WorkerProbe | None = None  # a worker process has one probe, for as long as it lives
 
 
 class WorkerProbe:
@@ -41,8 +38,7 @@ class WorkerProbe:
         global current
         current = self
         self.pid = os.getpid()
-        self.forked = forked
-        self.epoch = invitation.epoch - 1
+        self._forked = forked
         self._thread = threading.get_ident()
         self._patches = Patches()
         self._exit = os._exit
@@ -65,65 +61,63 @@ class WorkerProbe:
             self.channel = channel.connect(invitation, capture=self._captures)
         except OSError:
             self.channel = Channel.closed()
-        self.reporter = WorkerReporter(
-            self.channel, invitation, FREE_SECONDS if invitation.epoch <= CLOSE_EPOCHS else 0.002
-        )
-        self._stalls = pulse.StallWatch()
+        self._resources = WorkerResources(self.channel, invitation)
+        self.reporter = FetchReporter(self.channel, invitation, self._resources)
+        self.epoch = invitation.epoch - 1
+        self._stalls = monitor.StallWatch(self.channel)
         if self.channel.usable:
             with contextlib.suppress(RuntimeError):  # no thread to be had
-                self._pulse = pulse.Pulse(lambda: self.channel, self._beat, _FLUSH_SECONDS)
+                self._monitor = monitor.MonitorThread(self.channel, self._tick, _FLUSH_SECONDS)
 
     def _send_text(self, fd: int, text: str) -> None:
         self.channel.send(events.WorkerPrinted(fd, text))
 
     def run(self, target: Callable[..., None], arguments: tuple[Any, ...], roots: dict[str, Any]) -> None:
         __tracebackhide__ = True
-        with self.reporter.shield, self.reporter.lock, self.reporter.budget.essential():
+        with self.reporter.guard, self.reporter.lock, self.reporter.budget.essential():
             self._hook_torch()
-            self._take_stock(roots)
+            self._describe_dataset(roots)
         roots.clear()  # or the dataset would live until the worker exits
         self.channel.page.slots[page.PHASE] = page.INIT
         try:
             target(*arguments)
         except BaseException as error:
-            self._record_outside_fetch(error)
+            self._report_outside_fetch(error)
             raise
         finally:
             self.reporter.end_epoch()
             self.channel.page.slots[page.PHASE] = page.DONE
 
-    def _take_stock(self, roots: dict[str, Any]) -> None:
-        """What the worker has before worker_init_fn can replace any of it."""
-        reporter, dataset, walk = self.reporter, roots.get("dataset"), Walk(roots)
+    def _describe_dataset(self, roots: dict[str, Any]) -> None:
+        """Report what the worker starts with, before worker_init_fn can replace any of it."""
+        dataset, walk = roots.get("dataset"), Walk(roots)
         self._identity = Identity(
-            type(dataset).__name__, hex(id(dataset)), "forked-copy" if self.forked else "pickled-copy"
+            type(dataset).__name__, hex(id(dataset)), "forked-copy" if self._forked else "pickled-copy"
         )
         self.channel.send(events.DatasetCopied(self._identity))
-        reporter.inherited_generators = {
-            node.path: draws.Reading.of(node.value).digest for node in generators.held_generators(walk)
-        }
-        if self.forked:
-            reporter.sharing = Sharing(walk, os.getppid())
-            reporter.copies = CopyMeter() if proc.HAS_PROC else None
-            self.channel.send(events.HoldingsFound(reporter.invitation.loader, holdings.survey(walk)))
+        for node in generators.held_generators(walk):
+            self.reporter.inherited_generators[node.path] = GeneratorState.of(node.value).digest
+        if self._forked:
+            self._resources.shared = SharedDescriptors(walk)
+            self._resources.copies = CopyMeter() if proc.HAS_PROC else None
+            self.channel.send(events.HoldingsFound(self.reporter.invitation.loader, holdings.survey(walk)))
         descriptors.remember_torch_pipes(walk)
-        reporter.survey(walk)
+        self._resources.send_descriptors(walk)
 
     def _hook_torch(self) -> None:
         import torch._utils
         from torch.utils.data._utils import signal_handling
 
-        patches = self._patches
-        patches.wrap(signal_handling, "_set_worker_signal_handlers", self._on_signal_setup)
-        patches.wrap(torch._utils.ExceptionWrapper, "__init__", self._on_wrapped_error)
-        patches.wrap(multiprocessing.queues.Queue, "_on_queue_feeder_error", self._on_feeder_error)
-        patches.wrap(sys, "unraisablehook", self._on_unraisable)
-        patches.wrap(os, "_exit", self._on_exit)
+        self._patches.wrap(signal_handling, "_set_worker_signal_handlers", self._on_signal_setup)
+        self._patches.wrap(torch._utils.ExceptionWrapper, "__init__", self._on_wrapped_error)
+        self._patches.wrap(multiprocessing.queues.Queue, "_on_queue_feeder_error", self._on_feeder_error)
+        self._patches.wrap(sys, "unraisablehook", self._on_unraisable)
+        self._patches.wrap(os, "_exit", self._on_exit)
 
     def next_epoch(self) -> int:
-        """A fetcher is being made."""
+        """End the last epoch, and return the number of the next. Call it when a fetcher is being made."""
         self.rejoin_if_invited()
-        if self.reporter.checks:
+        if self.reporter.dataset():
             self.reporter.end_epoch()
         else:
             self.channel.send(events.WorkerReady(time.monotonic() - self.reporter.invitation.began))
@@ -132,30 +126,29 @@ class WorkerProbe:
         self.epoch += 1
         return self.epoch
 
-    def _record(self, phase: Phase, error: BaseException, unsent: Any = None) -> None:
+    def _report(self, phase: Phase, error: BaseException, unsent: Any = None) -> None:
         reporter = self.reporter
-        with reporter.shield, reporter.lock:
+        with reporter.guard, reporter.lock:
             info = sys.modules["torch.utils.data"].get_worker_info() if phase != "start" else None
             walk = Walk({"dataset": info.dataset}) if info else None
             failure = postmortem.describe(phase, error, walk)
             failure.epoch = max(self.epoch, reporter.invitation.epoch)
             failure.culprit = pickling.find_culprit({"batch": unsent})
-            reporter.survey(walk)
-            reporter.fail(failure, error)
+            reporter.send_failure(failure, error, walk)
 
-    def _record_outside_fetch(self, error: BaseException) -> None:
-        """Errors of a fetch have been recorded by its checks, which knew the sample."""
+    def _report_outside_fetch(self, error: BaseException) -> None:
+        """Report an error that ends the worker, unless the checks of a fetch, which know the sample, have done so."""
         phase = self.channel.page.phase
         if phase in ("start", "init", "iter"):
-            self._record(phase, error)
+            self._report(phase, error)
         elif self.reporter.failed_fetch != self.reporter.fetches and not isinstance(error, KeyboardInterrupt):
-            self._record("send", error)
+            self._report("send", error)
 
     def _on_signal_setup(self, original: Callable[[], None]) -> None:
         faulthandler.disable()  # enabling it afterwards puts it in front of torch's handlers, which it then calls
         original()
         if self.channel.usable:
-            pulse.dump_stacks_to(self.channel)
+            monitor.dump_stacks_to(self.channel)
 
     def _on_wrapped_error(self, original: Callable[..., None], wrapper: Any, *args: Any, **kwargs: Any) -> None:
         original(wrapper, *args, **kwargs)
@@ -163,44 +156,44 @@ class WorkerProbe:
         if error and self.channel.usable:
             starting = self.channel.page.slots[page.PHASE] < page.FETCH
             if starting:
-                self._record(self.channel.page.phase, error)
+                self._report(self.channel.page.phase, error)
             described = starting or reporter.described_fetch == reporter.fetches
-            setattr(wrapper, FAILURE_TAG, (self.pid, reporter.failures if described else 0))
+            setattr(wrapper, postmortem.FAILURE_TAG, (self.pid, reporter.failures if described else 0))
             self.channel.page.slots[page.PHASE] = page.IDLE
 
     def _on_feeder_error(self, original: Callable[..., None], error: Exception, message: Any) -> None:
         data = message[1] if type(message) is tuple and len(message) == 2 else message
-        tag = vars(data).get(FAILURE_TAG) if type(data).__name__ == "ExceptionWrapper" else None
+        tag = vars(data).get(postmortem.FAILURE_TAG) if type(data).__name__ == "ExceptionWrapper" else None
         if tag:
             self.channel.send(events.FailureLost(tag[1], frames.describe_error(error)))
         elif self.reporter.wants_failure():
-            self._record("send", error, data)
+            self._report("send", error, data)
         original(error, message)
 
     def _on_unraisable(self, original: Callable[[Any], None], unraisable: Any) -> None:
-        with self.reporter.shield:
+        with self.reporter.guard:
             error = frames.describe_error(unraisable.exc_value) if unraisable.exc_value else None
             if error and any(frame.function.endswith("_shutdown_workers") for frame in error.frames):
                 self.channel.send(events.StrayIterator(error))
         original(unraisable)
 
     def report_foreign_iterator(self) -> None:
-        with self.reporter.shield:
+        with self.reporter.guard:
             stack = frames.describe_stack(frames.live_stack(sys._getframe()))
             self.channel.send(events.StrayIterator(Error("", "next() on another process's iterator", frames=stack)))
 
     def _on_uncaught(self, original: Callable[..., None], kind: type, error: BaseException, trace: Any) -> None:
         if self.channel.page.phase == "start":
-            self._record("start", error)
+            self._report("start", error)
         original(kind, error, trace)
 
     def _on_exit(self, original: Callable[[int], None], status: int) -> None:
         if self.channel.page.phase != "done":
-            with self.reporter.shield:
+            with self.reporter.guard:
                 self.channel.send(events.ExitCalled(frames.describe_stack(frames.live_stack(sys._getframe()))))
         original(status)
 
-    def _beat(self, weight: int, flush: bool) -> None:
+    def _tick(self, weight: int, flush: bool) -> None:
         reporter, slots = self.reporter, self.channel.page.slots
         if slots[page.ORDER] == page.QUIT:
             reporter.end_epoch()
@@ -212,12 +205,12 @@ class WorkerProbe:
             reporter.costs.add_stack(sys._current_frames().get(self._thread), weight)
         working = slots[page.PHASE] < page.IDLE
         progress = (reporter.fetches, slots[page.INDEX], slots[page.PHASE]) if working else None
-        self._stalls.check(self.channel, self._thread, progress, reporter)
+        self._stalls.check(self._thread, progress, reporter)
         if flush and reporter.unsent:
             reporter.flush()
 
     def _detach(self) -> None:
-        """The run is over and the worker lives on: give it back its own streams."""
+        """Leave a run that is over while the worker lives on, and give the worker back its own streams."""
         with self._joining:
             if self.channel.fd < 0:
                 return
@@ -225,22 +218,23 @@ class WorkerProbe:
             for target, saved in enumerate(self._own_streams, 1):
                 os.dup2(saved, target)
                 fds.close_own(saved)
-            pulse.stop_dumping_stacks()
+            monitor.stop_dumping_stacks()
             self.channel.close()
-            self._pulse.stop()
+            self._monitor.stop()
 
     def rejoin_if_invited(self) -> bool:
-        shared, before = self.channel.page, self.reporter
+        """Join a later run, if it has left an invitation on the page."""
+        shared = self.channel.page
         if shared.slots[page.ORDER] != page.REJOIN:
             return False
-        with before.shield:
+        before = self._resources
+        with self.reporter.guard:
             self._detach()
             invitation = codec.decode(Invitation, json.loads(shared.read_text(page.INVITATION_TEXT)))
             shared.slots[page.ORDER] = page.DETACH
-            self.epoch = invitation.epoch - 1
             self._join(invitation)
-            self.reporter.sharing, self.reporter.copies = before.sharing, before.copies
+            self._resources.shared, self._resources.copies = before.shared, before.copies
             self.channel.send(events.DatasetCopied(self._identity))
             if self.channel.usable:
-                pulse.dump_stacks_to(self.channel)
+                monitor.dump_stacks_to(self.channel)
         return True

@@ -44,15 +44,15 @@ def _private_state(reader: Any) -> bytes:
     return ctypes.string_at(id(reader) + header, type(reader).__basicsize__ - header)
 
 
-class Sharing:
-    def __init__(self, walk: Walk | None, parent: int) -> None:
-        """With no walk, nothing was inherited."""
-        self._parent = parent
+class SharedDescriptors:
+    def __init__(self, walk: Walk) -> None:
+        self.newly_used = False  # the last fetch was the first to read or move one of the files
+        self._parent = os.getppid()
         self._inherited: dict[int, _Inherited] = {}
         self._calls = 0
-        self._witness: Callable[..., None] | None = None
-        nodes = descriptors.holders(walk) if walk else {}
-        for entry in descriptors.survey(walk)[0] if walk else ():
+        self._tracer: Callable[..., None] | None = None
+        nodes = descriptors.holders(walk)
+        for entry in descriptors.survey(walk)[0]:
             known = _Inherited(os.fstat(entry.fd).st_ino, entry.kind == "file" and entry.readable, entry.position)
             node = nodes.get(entry.fd)
             if node and type(node.value).__weakrefoffset__:
@@ -67,20 +67,20 @@ class Sharing:
         for fd, known in self._files:
             known.position = descriptors.position(fd)
 
-    def after_fetch(self) -> bool:
-        """Whether a position moved for the first time."""
-        news = False
+    def after_fetch(self) -> None:
+        if self._tracer and sys.getprofile() is self._tracer:
+            sys.setprofile(None)
+        self.newly_used = False
         for fd, known in self._files:
             if known.reader and not known.used and (reader := known.reader()) is not None:
                 known.used = _private_state(reader) != known.reader_state
-                news |= known.used
+                self.newly_used |= known.used
             if descriptors.position(fd) != known.position:
                 known.moved += 1
-                news |= known.moved == 1
-        return news
+                self.newly_used |= known.moved == 1
 
-    def start_witness(self) -> None:
-        """Watch calls, if there is an inherited socket, pipe or unbuffered file whose use only they can show."""
+    def start_tracing(self) -> None:
+        """Trace this fetch's calls, if an inherited socket, pipe or unbuffered file has no other sign of use."""
         suspects = {
             fd: known
             for fd, known in self._inherited.items()
@@ -91,21 +91,17 @@ class Sharing:
         for known in suspects.values():
             known.used = False
 
-        def witness(frame: FrameType, event: str, function: Any) -> None:
+        def trace(frame: FrameType, event: str, function: Any) -> None:
             self._calls += not code.is_own_file(frame.f_code.co_filename)
             if self._calls > _MAX_CALLS:
                 sys.setprofile(None)
             elif event == "c_call" and function.__name__.startswith(_READS):
-                known = suspects.get(_number_of(function.__self__, frame))
+                known = suspects.get(_descriptor_read_by(function.__self__, frame))
                 if known:
                     known.used = True
 
-        sys.setprofile(witness)
-        self._witness = witness
-
-    def stop_witness(self) -> None:
-        if self._witness and sys.getprofile() is self._witness:
-            sys.setprofile(None)
+        sys.setprofile(trace)
+        self._tracer = trace
 
     def annotate(self, entries: list[Descriptor]) -> None:
         for entry in entries:
@@ -115,7 +111,7 @@ class Sharing:
                 entry.moved, entry.used = known.moved, known.used
 
     def _still_shared(self, fd: int, known: _Inherited) -> bool:
-        """A worker that closes a file and opens it again gets the same number and inode."""
+        """Whether it is still the parent's open file. One that is opened again gets the same number and inode."""
         if not (status := descriptors.status_of(fd)) or status.st_ino != known.inode:
             return False
         same = proc.same_open_file(self._parent, fd)
@@ -125,7 +121,7 @@ class Sharing:
         return known.holder is None or descriptors.descriptor_of(known.holder()) == fd
 
 
-def _number_of(subject: Any, frame: FrameType) -> int:
+def _descriptor_read_by(subject: Any, frame: FrameType) -> int:
     """The descriptor that a native method of `subject`, called from `frame`, reads."""
     if type(subject) is io.TextIOWrapper:
         subject = subject.buffer

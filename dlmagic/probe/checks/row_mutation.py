@@ -72,8 +72,8 @@ class RowWatch:
             return False
         return not self.indices or not self.indices.isdisjoint(indices)
 
-    def before_fetch(self, walk: Walk, dataset: Any, indices: Sequence[Any], offered: int | None) -> None:
-        """`offered` is the dataset's length as the loop's process knew it."""
+    def before_fetch(self, walk: Walk, dataset: Any, indices: Sequence[Any], known_length: int | None) -> None:
+        """Read the watched rows. `known_length` is the dataset's, as the loop's process learned it."""
         self.indices = self.indices or set(indices[:_WATCHED_SAMPLES])
         tables: dict[int, list[Node]] = {}
         self._pending = []
@@ -82,7 +82,7 @@ class RowWatch:
             if type(inner) is not int:
                 continue
             if id(leaf) not in tables:
-                length = lengths.known_length(leaf) or (offered if leaf is dataset else None)
+                length = lengths.known_length(leaf) or (known_length if leaf is dataset else None)
                 tables[id(leaf)] = _tables(walk, leaf, length) if length else []
             for node in tables[id(leaf)]:
                 if row := _read(node.value, inner):

@@ -1,4 +1,4 @@
-"""How the user's code names a loader, and what the loader was built from."""
+"""Describes a loader: its settings, the user's names for it, and the code that it was built from."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from dlmagic.introspect import code, frames, generators, objects, origins
 from dlmagic.introspect.walk import Walk
 from dlmagic.record.model import Code, Settings, Source
 
-Site = tuple[CodeType, int, int]  # code, line, instruction
+CallSite = tuple[CodeType, int, int]  # code, line, instruction
 _SEEDING = frozenset({"seed", "manual_seed", "Random", "default_rng", "RandomState"})
 _SHUFFLING = frozenset({"shuffle", "randperm", "permutation", "multinomial", "choices", "permuted"})
 _DRAWING = frozenset({"sample", "choice", "randint", "integers", "rand", "random"})
@@ -25,7 +25,7 @@ def user_stack() -> list[FrameType]:
     return [frame for frame in frames.live_stack(sys._getframe()) if code.is_user_file(frame.f_code.co_filename)]
 
 
-def creation_site(loader: Any) -> Site | None:
+def creation_site(loader: Any) -> CallSite | None:
     """The user's line that is making this loader, outside the `__init__` of a subclass."""
     for frame in reversed(user_stack()):
         if frame.f_code.co_name != "__init__" or objects.frame_locals(frame).get("self") is not loader:
@@ -33,8 +33,8 @@ def creation_site(loader: Any) -> Site | None:
     return None
 
 
-def name_of(value: Any, stack: list[FrameType]) -> str:
-    """A variable that holds the value. The cell's own names come before those in the functions that it calls."""
+def _name_of(value: Any, stack: list[FrameType]) -> str:
+    """The name of a variable that holds the value. The cell's own come before those of the functions that it calls."""
     for frame in stack:
         variables = frame.f_globals if frame.f_code.co_name == "<module>" else objects.frame_locals(frame)
         mentioned = [name for name in (*frame.f_code.co_names, *frame.f_code.co_varnames) if name in variables]
@@ -55,7 +55,7 @@ def cell_names(stack: list[FrameType]) -> list[str]:
     return sorted(found)[:120]
 
 
-def describe_code(function: Any) -> Code | None:
+def _describe_code(function: Any) -> Code | None:
     while type(function) is functools.partial:
         function = function.func
     if function is None:
@@ -98,9 +98,9 @@ def settings(iterator: Any, loader: Any) -> Settings:
     }
 
 
-def describe(iterator: Any, loader: Any, site: Site | None, stack: list[FrameType], walk: Walk, stream: bool) -> Source:
-    dataset, collate = iterator._dataset, iterator._collate_fn
-    source = Source(name_of(loader, stack) if loader is not None else "", name_of(dataset, stack))
+def describe(iterator: Any, loader: Any, site: CallSite | None, stack: list[FrameType], walk: Walk) -> Source:
+    dataset, collate, stream = iterator._dataset, iterator._collate_fn, iterator._dataset_kind == 1
+    source = Source(_name_of(loader, stack) if loader is not None else "", _name_of(dataset, stack))
     source.loader_type = type(loader).__name__
     if site:
         source.created = frames.place_of(site[0], site[1])
@@ -108,13 +108,12 @@ def describe(iterator: Any, loader: Any, site: Site | None, stack: list[FrameTyp
     if stack:
         source.iterated = frames.place_of(stack[-1].f_code, stack[-1].f_lineno)
     if not (type(collate) is FunctionType and collate.__module__ == "torch.utils.data._utils.collate"):
-        source.collate_fn = describe_code(collate)
-    source.worker_init_fn = describe_code(objects.attributes(loader).get("worker_init_fn"))
+        source.collate_fn = _describe_code(collate)
+    source.worker_init_fn = _describe_code(objects.attributes(loader).get("worker_init_fn"))
     leaf = type(dataset if stream else origins.descend(dataset, 0)[0])
     methods = ("__iter__",) if stream else ("__getitems__", "__getitem__")
-    source.fetch = next(
-        (describe_code(m) for name in methods if type(m := code.lookup(leaf, name)) is FunctionType), None
-    )
+    defined = (method for name in methods if type(method := code.lookup(leaf, name)) is FunctionType)
+    source.fetch = _describe_code(next(defined, None))
     source.knows_worker = any(code.names(body) & {"get_worker_info", "getpid"} for body in walk.user_code())
     source.seeds_in_fetch = any(code.names(body) & {"seed", "manual_seed"} for body in walk.user_code())
     source.resumable = any(code.lookup(type(each), "load_state_dict") for each in (loader, dataset))
@@ -123,13 +122,10 @@ def describe(iterator: Any, loader: Any, site: Site | None, stack: list[FrameTyp
 
 
 def _find_shuffler(source: Source, iterator: Any, stream: bool) -> None:
-    """The sampler or stream that is meant to give a new order each time, if there is one."""
+    """Fill in the sampler or stream that is meant to give a new order each time, if there is one."""
     root = "dataset" if stream else "batch_sampler" if iterator._auto_collation else "sampler"
-    walk = Walk(
-        {root: iterator._dataset if stream else iterator._index_sampler},
-        200,
-        skip=None if stream else iterator._dataset,
-    )
+    start, skip = (iterator._dataset, None) if stream else (iterator._index_sampler, iterator._dataset)
+    walk = Walk({root: start}, 200, skip=skip)
     flags = [node.value for node in walk.nodes if node.name == "shuffle" and type(node.value) is bool]
     if flags and not any(flags):
         return

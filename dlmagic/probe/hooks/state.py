@@ -1,19 +1,20 @@
-"""Which probe, iterator and watch a hook is dealing with."""
+"""What all hooks share. It belongs to the process, since torch is patched once however many runs are open."""
 
 from __future__ import annotations
 
 import os
 import threading
-import weakref
 from typing import Any
 
 from dlmagic.probe.fetch.fetch_watch import WATCH_ATTRIBUTE
 from dlmagic.probe.loop.iterator_watch import IteratorWatch
 from dlmagic.probe.loop.loop_probe import LoopProbe
+from dlmagic.system.patching import Patches
 
 open_probes: list[LoopProbe] = []
-this_thread = threading.local()  # .building: a weak reference to the iterator that it made last
-by_dataset: dict[int, weakref.ref[Any]] = {}  # iterators by the id of their dataset, for workers that are threads
+patches = Patches()
+lock = threading.RLock()  # for both
+never_freed: list[Any] = []  # objects that it would do harm to free, even after the run
 
 
 def active() -> LoopProbe | None:
@@ -23,10 +24,6 @@ def active() -> LoopProbe | None:
 
 
 def watch_of(iterator: Any) -> IteratorWatch | None:
+    """The iterator's watch, unless it is left over from an ended run or from another process."""
     watch = vars(iterator).get(WATCH_ATTRIBUTE) if iterator is not None else None
     return watch if watch and watch.probe.open and watch.probe.pid == os.getpid() else None
-
-
-def building() -> Any:
-    reference = getattr(this_thread, "building", None)
-    return reference() if reference else None

@@ -16,8 +16,8 @@ from dlmagic.transport.channel import Channel
 _LACKING = {errno.EMFILE: "descriptors", errno.ENFILE: "descriptors", errno.ENOMEM: "memory", errno.ENOSPC: "space"}
 
 
-class Shield:
-    """A context in which an exception becomes a note."""
+class ErrorGuard:
+    """A context that swallows an exception, and reports it as a note."""
 
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
@@ -49,18 +49,18 @@ def _note(error: Exception) -> Finding:
 
 
 def _from_signal_handler(trace: TracebackType | None) -> bool:
-    """A handler raises in whatever code happens to be running: the user's alarm, or torch's "worker is killed"."""
+    """Whether a signal handler raised the error in our code: the user's alarm, or torch's "worker is killed"."""
     handlers = (signal.getsignal(number) for number in signal.valid_signals() if number < signal.NSIG)
     codes = {getattr(handler, "__code__", None) for handler in handlers}
     stack = [frame for frame, _ in traceback.walk_tb(trace)]
     return any(
-        frame.f_code in codes or _is_given(frame, interrupted)
+        frame.f_code in codes or _was_called_with(frame, interrupted)
         for interrupted, frame in zip(stack, stack[1:], strict=False)
     )
 
 
-def _is_given(frame: FrameType, interrupted: FrameType) -> bool:
-    """However a handler is wrapped or installed, it is called with the frame that it interrupts."""
+def _was_called_with(frame: FrameType, interrupted: FrameType) -> bool:
+    """Whether the frame was passed the interrupted one, as a handler is however it is wrapped or installed."""
     values = objects.frame_locals(frame).values()
     arguments = (item for value in values for item in (value if type(value) is tuple else [value]))
     return not code.is_own_file(frame.f_code.co_filename) and any(value is interrupted for value in arguments)

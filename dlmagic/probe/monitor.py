@@ -1,0 +1,159 @@
+"""The monitor thread of a watched process, and its reports of stalls.
+
+A few times a second the thread writes a heartbeat to the page and calls its probe, which samples the stack, looks
+for a stall and sends what has piled up.
+"""
+
+from __future__ import annotations
+
+import faulthandler
+import math
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from dlmagic.introspect import frames, holdings, objects
+from dlmagic.introspect.walk import Walk
+from dlmagic.probe import postmortem
+from dlmagic.probe.error_guard import ErrorGuard
+from dlmagic.probe.fetch.reporter import FetchReporter
+from dlmagic.record.faults import Stall
+from dlmagic.system import proc
+from dlmagic.transport import events, page
+from dlmagic.transport.channel import Channel
+
+THREAD_NAME = "dlmagic-monitor"
+STALL_SECONDS = 1.0
+# Each tick takes the GIL from the user's code. Early ones are closer, so that a short run has stack samples too.
+_FAST, _SLOW = 0.035, 0.09
+_FAST_TICKS = 40
+_FLUSH_SECONDS = 0.4
+_SHORT_INTERVAL = 50e-6
+_LONGEST_PAUSE = 0.008
+_GOLDEN_RATIO = 0.618034  # spreads the pauses evenly, and no random number is drawn
+_usual_interval: list[float] = []  # while it is shortened; per process, as the interpreter's setting is
+
+
+class MonitorThread:
+    """Calls `tick(weight, flush)`. The weight is the time since the last tick, in units of the fastest."""
+
+    def __init__(self, channel: Channel, tick: Callable[[int, bool], None], flush_seconds: float = _FLUSH_SECONDS):
+        self._stop = threading.Event()
+        self._thread = threading.Thread(None, self._run, THREAD_NAME, (channel, tick, flush_seconds), daemon=True)
+        self._thread.start()
+
+    def stop(self, wait_seconds: float = 0) -> None:
+        self._stop.set()
+        if wait_seconds:
+            self._thread.join(wait_seconds)
+
+    def _run(self, channel: Channel, tick: Callable[[int, bool], None], flush_seconds: float) -> None:
+        if hasattr(signal, "pthread_sigmask"):  # a signal taken here would not interrupt the main thread's wait
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        guard, ticks = ErrorGuard(channel), 0
+        began = flushed = last = time.monotonic()
+        while not self._stop.wait(_FAST if ticks < _FAST_TICKS else _SLOW):
+            if channel.page.phase in ("fetch", "collate"):
+                _pause_before_sampling(ticks)
+            ticks, now = ticks + 1, time.monotonic()
+            channel.page.slots[page.HEARTBEAT] = time.monotonic_ns()
+            flush = now - flushed >= min(flush_seconds, max(_FLUSH_SECONDS, (now - began) / 2))
+            with guard:
+                tick(max(1, round((now - last) / _FAST)), flush)
+            last, flushed = now, now if flush else flushed
+
+
+def _pause_before_sampling(ticks: int) -> None:
+    """Sleep briefly under a short switch interval. Otherwise samples would land only on calls that release the GIL."""
+    if _usual_interval:  # another run's thread is at it
+        return
+    _usual_interval.append(sys.getswitchinterval())
+    sys.setswitchinterval(_SHORT_INTERVAL)
+    try:
+        time.sleep(_LONGEST_PAUSE * (ticks * _GOLDEN_RATIO % 1))
+    finally:
+        _restore_interval()
+
+
+def _restore_interval() -> None:
+    if _usual_interval and math.isclose(sys.getswitchinterval(), _SHORT_INTERVAL, abs_tol=2e-6):  # else the user set it
+        sys.setswitchinterval(_usual_interval[0] + 1e-7)  # it is cut down to whole microseconds
+    _usual_interval.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_restore_interval)
+
+
+class StallWatch:
+    """Reports where a thread is when it has stopped making progress, or when the supervisor asks."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._progress: Any = None
+        self._since = self._next_report = time.monotonic()
+        self._cpu = time.process_time() - time.thread_time()
+        self._requests = 0
+        self._reported = False
+
+    def check(self, thread: int, progress: Any, reporter: FetchReporter | None) -> None:
+        """Call it at each tick. `progress` changes whenever the thread gets on, and is None while it is idle."""
+        now, shared = time.monotonic(), self._channel.page
+        requests = shared.slots[page.STACK_REQUESTS]
+        if progress is None or progress != self._progress:
+            self._progress, self._since, self._next_report = progress, now, now + STALL_SECONDS
+            self._cpu = time.process_time() - time.thread_time()
+            if self._reported and not requests:
+                self._reported = False
+                self._channel.send(events.Stalled(None))
+        if now < self._next_report and requests == self._requests:
+            return
+        seconds = now - self._since
+        self._requests, self._reported = requests, True
+        self._next_report = now + max(STALL_SECONDS / 2, min(seconds / 4, 5))
+        with objects.frames_of(thread):
+            stall = _describe(thread, reporter)
+        stall.seconds, stall.phase = round(seconds, 2), shared.phase
+        stall.busy = time.process_time() - time.thread_time() - self._cpu > 0.1 * seconds
+        if reporter and (dataset := reporter.dataset()) and stall.phase == "fetch" and shared.index is not None:
+            stall.sample = dataset.locate(shared.index)
+        self._channel.send(events.Stalled(stall, requests))
+
+
+def _describe(thread: int, reporter: FetchReporter | None) -> Stall:
+    stack = frames.live_stack(sys._current_frames().get(thread))
+    stall = Stall(frames=frames.describe_stack(stack))
+    dataset = reporter.dataset() if reporter else None
+    walk = dataset.walk() if dataset else Walk(frames.named_by(stack))
+    stall.touched = postmortem.touched(walk, stack, [frame.source for frame in stall.frames])
+    stall.holdings = [
+        holding for holding in holdings.survey(walk) if holding.path in stall.touched or holding.kind == "lost-threads"
+    ]
+    stall.alone = all(each.ident == thread or _is_background(each) for each in threading.enumerate())
+    if stall.alone and thread == threading.main_thread().ident:
+        stall.lone_futex = proc.waits_on_private_futex(os.getpid())
+    if dataset and reporter and reporter.resources:
+        reporter.resources.send_descriptors(walk)
+    return stall
+
+
+def _is_background(thread: threading.Thread) -> bool:
+    """Whether it is ours, a queue's or tqdm's, none of which would wake a stalled thread."""
+    return thread.name in (THREAD_NAME, "QueueFeederThread") or type(thread).__name__ == "TMonitor"
+
+
+def dump_stacks_to(channel: Channel) -> None:
+    """Have faulthandler report what the monitor thread cannot: a fault signal, and native code that keeps the GIL."""
+    faulthandler.enable(channel.fd, all_threads=False)
+    if hasattr(faulthandler, "register"):
+        faulthandler.register(signal.SIGURG, channel.fd, all_threads=False)  # ignored by default, so safe to send
+
+
+def stop_dumping_stacks() -> None:
+    faulthandler.disable()
+    if hasattr(faulthandler, "unregister"):
+        faulthandler.unregister(signal.SIGURG)
