@@ -1,4 +1,4 @@
-"""Reading a folder of records as the ranks of one job."""
+"""Reads a folder of records as the ranks of one job."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from dlmagic import wording
-from dlmagic.diagnose.ranks import merging
-from dlmagic.diagnose.ranks.world import Job
+from dlmagic.diagnose import merging
+from dlmagic.diagnose.ranks import Job
 from dlmagic.record import model, storage
 from dlmagic.record.codec import RecordError
 from dlmagic.record.model import Finding, Run
@@ -22,7 +22,11 @@ MAX_RANKS = 1 << 16
 _LOADER_BULK = ("workers", "content", "cost", "lane", "holdings", "failure")
 
 
-def read(folder: Path) -> Job:
+def load(path: str | os.PathLike[str]) -> Run:
+    """Open a saved run, or a folder of them as the ranks of one job. Raises RecordError or OSError."""
+    folder = Path(path).expanduser()
+    if not folder.is_dir():
+        return model.load(path)
     runs: dict[Path, Run] = {}
     others: list[Path] = []
     with _collector_paused():
@@ -43,12 +47,12 @@ def read(folder: Path) -> Job:
     size = max(_number(newest, "world_size", int) or 0, max(files) + 1)
     if size > MAX_RANKS:
         raise RecordError(f"{folder} is of a job with {size:,} ranks, over the limit of {MAX_RANKS:,}")
-    job = Job(size, {rank: runs[file] for rank, file in files.items()}, files)
+    job, notes = Job(size, {rank: runs[file] for rank, file in files.items()}), []
     for left_out, why in ((sorted(stale), "from an earlier job"), (others, "no record of a rank")):
         if left_out:
             title = f"Left out, as {why}: {wording.listed(file.name for file in left_out)}."
-            job.notes.append(Finding("files-left-out", "info", title))
-    return job
+            notes.append(Finding("files-left-out", "info", title))
+    return merging.merge(job, lambda rank: model.load(files[rank]), notes)
 
 
 @contextlib.contextmanager
@@ -98,11 +102,3 @@ def _by_rank(runs: dict[Path, Run]) -> dict[int, Path]:
         if files.setdefault(rank, file) != file:
             raise RecordError(f"{files[rank]} and {file.name} are both of rank {rank}. Keep one job in a folder")
     return dict(sorted(files.items()))
-
-
-def load(path: str | os.PathLike[str]) -> Run:
-    """Open a saved run, or a folder of them as the ranks of one job. Raises RecordError or OSError."""
-    if not Path(path).expanduser().is_dir():
-        return model.load(path)
-    job = read(Path(path).expanduser())
-    return merging.merge(job, lambda rank: model.load(job.files[rank]))

@@ -1,20 +1,29 @@
-"""Fixes as code in the user's own names."""
+"""Writes fixes as code in the user's own names. `offer...` and `suggest...` add to the end of a finding's `fix`."""
 
 from __future__ import annotations
 
 import ast
+import contextlib
 import re
 import textwrap
-from collections.abc import Callable
+from collections.abc import Sequence
 
 from dlmagic.record.model import Edit, Finding, Loader
 
 _MODULES = re.compile(r"\b(numpy|zipfile|tarfile|gzip|bz2|lzma|wave|os|PIL\.Image|random|torch|itertools)\.\w")
 _FROM_TORCH = ("get_worker_info", "default_collate", "Subset", "IterableDataset")
+_WITHOUT = "def without(dataset, bad):\n    return Subset(dataset, [i for i in range(len(dataset)) if i not in bad])"
+PLAIN_SAMPLERS = ("SequentialSampler", "RandomSampler")  # those that a DataLoader makes by itself
 
 
 def code(text: str) -> str:
+    """A block of code, to put between the sentences of a fix."""
     return "\n" + textwrap.indent(text.strip("\n"), "    ") + "\n"
+
+
+def _append(finding: Finding, text: str) -> Finding:
+    finding.fix += text if finding.fix[-1:] in ("", "\n") else f" {text}"
+    return finding
 
 
 def _with_imports(setup: str, call: str = "") -> str:
@@ -28,17 +37,12 @@ def _with_imports(setup: str, call: str = "") -> str:
 def _loader_call(loader: Loader) -> tuple[str, ast.Call] | None:
     """The user's own call of the loader's class. Where a library made the loader, there is none."""
     source = loader.source
-    for text in (source.call, source.created.source if source.created else ""):
-        for attempt in (text, f"{text} pass"):
-            try:
-                tree = ast.parse(attempt)
-            except (SyntaxError, ValueError):
-                continue
-            for node in ast.walk(tree):
-                if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(
-                    ("Loader", source.loader_type or "?")
-                ):
-                    return ast.get_source_segment(attempt, node) or "", node
+    line, names = source.created.source if source.created else "", ("Loader", source.loader_type or "?")
+    for text in (source.call, line, f"{line} pass"):  # the line may open a block
+        with contextlib.suppress(SyntaxError, ValueError):
+            for node in ast.walk(ast.parse(text)):
+                if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(names):
+                    return ast.get_source_segment(text, node) or "", node
     return None
 
 
@@ -54,76 +58,90 @@ def dataset_expression(loader: Loader) -> str:
     return argument(loader, "dataset") or loader.source.dataset or f"{loader.source.loader or 'loader'}.dataset"
 
 
+def loader_expressions(loader: Loader) -> list[str]:
+    """Ways to name a recorded loader, or failing that its dataset, best first."""
+    return [text for text in (loader.source.loader, loader.source.call, dataset_expression(loader)) if text]
+
+
 def offer(
-    finding: Finding,
-    loader: Loader,
-    advice: str,
-    setup: str = "",
-    dataset: Callable[[str], str] | None = None,
-    after: str = "",
-    **arguments: str,
+    finding: Finding, loader: Loader, advice: str, setup: str = "", wrap: str = "", after: str = "", **arguments: str
 ) -> Finding:
-    """Give the finding a fix that changes the loader's arguments, or wraps its dataset."""
-    found, name = _loader_call(loader), loader.source.loader
+    """Show the user's DataLoader call with other `arguments`, between the sentences `advice` and `after`.
+
+    `setup` is code to put above the call, and `wrap` an expression in {dataset} to pass in place of the dataset.
+    """
+    found, name, wrapped = _loader_call(loader), loader.source.loader, (wrap or "{dataset}").format
+    # torch forbids assigning a sampler, and persistent workers would never see an assignment.
+    assignable = not (wrap or {"sampler", "persistent_workers"} & {*arguments})
     if found and not any(keyword.arg is None for keyword in found[1].keywords):
         old, call = found
         keywords = {str(keyword.arg): ast.unparse(keyword.value) for keyword in call.keywords}
         positional = [ast.unparse(argument) for argument in call.args]
-        if dataset and positional:
-            positional[0] = dataset(positional[0])
-        elif dataset:
-            keywords["dataset"] = dataset(keywords.get("dataset", "dataset"))
+        if positional:
+            positional[0] = wrapped(dataset=positional[0])
+        elif wrap:
+            keywords["dataset"] = wrapped(dataset=keywords.get("dataset", "dataset"))
         given = [*positional, *(f"{key}={value}" for key, value in {**keywords, **arguments}.items())]
         shown = f"{ast.unparse(call.func)}({', '.join(given)})"
         finding.edit = Edit(_with_imports(setup, shown), old, shown)
         text = f"{finding.edit.setup}\n\n{shown}"
-    elif (
-        name and not dataset and "persistent_workers" not in arguments and not loader.settings.get("persistent_workers")
-    ):
+    elif name and assignable and not loader.settings.get("persistent_workers"):
         assignments = "\n".join(f"{name}.{key} = {value}" for key, value in arguments.items())
-        finding.edit = Edit(_with_imports(f"{setup}\n\n{assignments}"))
-        text = finding.edit.setup
+        finding.edit = Edit(text := _with_imports(f"{setup}\n\n{assignments}"))
     else:
-        subject = dataset_expression(loader)
-        given = [dataset(subject) if dataset else subject, "...", *(f"{k}={v}" for k, v in arguments.items())]
+        given = [wrapped(dataset=dataset_expression(loader)), "...", *(f"{k}={v}" for k, v in arguments.items())]
         shown = f"DataLoader({', '.join(given)})"
         text = f"{_with_imports(setup, shown)}\n\n{shown}"
-    finding.fix = f"{advice}{code(text)}{after}".rstrip()
-    return finding
+    return _append(finding, f"{advice}{code(text)}{after}")
 
 
-def in_worker(path: str) -> tuple[str, str] | None:
-    """A line that makes `path` assignable in a worker_init_fn, and how to write it there."""
+def in_worker(path: str) -> str:
+    """How a worker_init_fn refers to an attribute or a global; empty if it cannot."""
     if "<" in path or "__self__" in path or "__func__" in path or path.startswith(("collate_fn", "worker_init_fn")):
-        return None
-    if path[:8] in ("dataset.", "dataset["):
-        return "", f"get_worker_info().{path}"
-    return (f"global {path}", path) if path.isidentifier() else ("", path)
+        return ""
+    return f"get_worker_info().{path}" if path[:8] in ("dataset.", "dataset[") else path
+
+
+def assignment(path: str, value: str) -> list[str]:
+    """The lines with which a worker_init_fn sets an attribute or a global; none if it cannot."""
+    target = in_worker(path)
+    return [f"global {target}"] * target.isidentifier() + [f"{target} = {value}"] if target else []
 
 
 def offer_init(finding: Finding, loader: Loader, advice: str, name: str, body: list[str], after: str = "") -> Finding:
-    """A worker_init_fn that first calls the one that the loader has."""
+    """Offer a worker_init_fn with these lines, which first calls the one that the loader has."""
     existing = loader.source.worker_init_fn
     if existing and existing.user and existing.name.isidentifier() and existing.name != name:
         body = [f"{existing.name}(worker_id)", *body]
     elif existing:
         after = f"Call your present worker_init_fn from it too. {after}"
-    lines = sorted(dict.fromkeys(filter(None, body)), key=lambda line: not line.startswith("global "))
+    lines = sorted(dict.fromkeys(body), key=lambda line: not line.startswith("global "))
     setup = f"def {name}(worker_id):\n" + textwrap.indent("\n".join(lines), "    ")
     return offer(finding, loader, advice, setup, after=after, worker_init_fn=name)
 
 
-def without(indices: list[int]) -> tuple[str, Callable[[str], str]]:
-    """A set-up and a wrapper, for `offer`, that leave samples out."""
-    setup = "def without(dataset, bad):\n    return Subset(dataset, [i for i in range(len(dataset)) if i not in bad])"
-    return setup, lambda dataset: f"without({dataset}, {{{', '.join(map(str, sorted(set(indices))))}}})"
+def offer_leaving_out(
+    finding: Finding, loader: Loader, indices: Sequence[object], advice: str = "To go on without that sample:"
+) -> bool:
+    """Offer a Subset without these samples. False if that cannot work, as with a sampler made for the whole dataset."""
+    plain = loader.settings.get("sampler") in PLAIN_SAMPLERS and "sampler=" not in loader.source.call
+    bad = sorted({index for index in indices if type(index) is int})
+    if loader.stream or not plain or not bad or len(bad) < len(set(indices)):
+        return False
+    offer(finding, loader, advice, _WITHOUT, "without({dataset}, {{" + ", ".join(map(str, bad)) + "}})")
+    return True
 
 
-def can_leave_out(loader: Loader, index: object) -> bool:
-    """A sampler that was made for the whole dataset would not fit a subset of it."""
-    own_sampler = loader.settings.get("sampler") in ("SequentialSampler", "RandomSampler")
-    return type(index) is int and not loader.stream and own_sampler and "sampler=" not in loader.source.call
+def suggest_scan(finding: Finding, loader: Loader, what: str = "every bad sample") -> Finding:
+    finding.needs.insert(0, name := loader.source.loader or dataset_expression(loader))
+    return _append(finding, f"%dlscan {name} lists {what}.")
 
 
-def scan_hint(loader: Loader) -> str:
-    return f"%dlscan {loader.source.loader or dataset_expression(loader)} lists every bad sample."
+def suggest_tune(finding: Finding, loader: Loader) -> Finding:
+    finding.needs.insert(0, name := loader.source.loader or "loader")
+    return _append(finding, f"%dltune {name} measures which settings help.")
+
+
+def suggest_replay(finding: Finding, loader: Loader, effect: str) -> Finding:
+    finding.needs.append(loader_expressions(loader)[0])
+    return _append(finding, f"%dlreplay {effect}.")

@@ -1,25 +1,33 @@
-"""The registry of finding codes. `docs/findings.md` explains each, and a test holds the two together."""
+"""The registry of finding codes, with one list for each kind of rule in `diagnose/rule.py`.
+
+Rules run in the order of their list. `docs/findings.md` explains each code, and a test holds the two together.
+"""
 
 from typing import Literal
 
-FindingCode = Literal[
-    # A fetch, a start or a process failed.
-    "sample-error",
-    "init-error",
-    "length-mismatch",
+# For @failure_rule. The most specific come first, since only the first that applies is reported.
+FailureCode = Literal[
     "notebook-definition",
     "unpicklable-dataset",
-    "unpicklable-batch",
-    "nested-processes",
-    "cuda-in-worker",
+    "fd-exhaustion",
     "shm-exhaustion",
     "out-of-memory",
+    "cuda-in-worker",
+    "nested-processes",
+    "shared-connection",
     "worker-crash",
-    "worker-exit",
     "worker-killed",
+    "worker-exit",
+    "unpicklable-batch",
+    "collate-mismatch",
+    "length-mismatch",
+    "init-error",
+    "sample-error",
     "fork-deadlock",
     "hang",
-    # These can show whether or not anything failed. A loader's are reported in this order.
+]
+# For @loader_rule. Put a cause above its symptoms.
+LoaderCode = Literal[
     "shared-file-offset",
     "shared-connection",
     "stale-iterator",
@@ -41,13 +49,14 @@ FindingCode = Literal[
     "worker-startup",
     "slow-sample",
     "loader-bound",
-    # Across the ranks of a distributed job.
-    "missing-rank",
-    "uneven-batches",
-    "rank-overlap",
-    "straggler",
-    # Notes, which need no action.
     "handled-error",
+]
+# For @run_rule.
+RunCode = Literal["fork-deadlock", "worker-crash", "worker-killed", "worker-exit", "fd-exhaustion", "memory-leak"]
+# For @rank_rule.
+RankCode = Literal["uneven-batches", "rank-overlap", "repeated-randomness", "straggler"]
+# No rule makes these: they come from the launch, the probe, or merging the ranks of a job.
+OtherCode = Literal[
     "not-kept",
     "cut-off",
     "override-not-applied",
@@ -57,6 +66,8 @@ FindingCode = Literal[
     "unknown-torch",
     "check-skipped",
     "internal-error",
+    "missing-rank",
     "files-left-out",
     "ranks",
 ]
+FindingCode = Literal[FailureCode, LoaderCode, RunCode, RankCode, OtherCode]

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from dlmagic import diagnose as rules
 from dlmagic.diagnose import diagnose
+from dlmagic.diagnose.rule import loader_rule
 from dlmagic.record.faults import Culprit, Error, Failure, Frame, Stall
 from dlmagic.record.samples import Field, Origin, Variant
 from dlmagic.record.state import Descriptor, Holding
@@ -154,7 +154,7 @@ def test_interrupting_a_healthy_run_is_no_hang():
 
 
 def test_a_bug_in_a_rule_is_a_note_and_hides_nothing(monkeypatch):
-    monkeypatch.setattr(rules, "SILENT_RULES", [lambda run, loader: 1 / 0])
+    monkeypatch.setitem(loader_rule.rules, "non-finite", [lambda run, loader: 1 / 0])
     assert [(f.code, f.severity) for f in diagnose(failed("OSError")[0])] == [
         ("sample-error", "error"),
         ("internal-error", "info"),

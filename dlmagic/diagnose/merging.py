@@ -1,4 +1,4 @@
-"""One run that stands for a whole job, so that the usual views can show it."""
+"""Merges the ranks of a job into one run that the usual views can show, and runs the rules that compare ranks."""
 
 from __future__ import annotations
 
@@ -6,20 +6,19 @@ import dataclasses
 from collections.abc import Callable
 
 from dlmagic import wording
-from dlmagic.diagnose.ranks import rules
-from dlmagic.diagnose.ranks.world import Job
-from dlmagic.record.model import Finding, Run
+from dlmagic.diagnose.ranks import Job
+from dlmagic.diagnose.rule import rank_rule
+from dlmagic.record.model import SEVERITIES, Finding, Run, RunStatus
 
 _RANKS_SHOWN = 4
 # Gravest first. Once one rank has died, the others fail in their collectives or are ended by torchrun.
-_STATUSES = ("crashed", "timeout", "failed", "interrupted", "running")
-_SEVERITIES = ("error", "warning")
+_STATUSES: tuple[RunStatus, ...] = ("crashed", "timeout", "failed", "interrupted", "running")
 
 
-def merge(job: Job, whole: Callable[[int], Run]) -> Run:
+def merge(job: Job, whole: Callable[[int], Run], notes: list[Finding]) -> Run:
     """Every rank's findings, and the loaders of the few that matter most. `whole` gives a rank's full record."""
-    found = [(finding, finding.evidence.get("ranks", [])) for finding in rules.across_ranks(job)] + _of_each_rank(job)
-    found.sort(key=lambda pair: _place(_SEVERITIES, pair[0].severity))
+    found = [(finding, finding.evidence.get("ranks", [])) for finding in (*_across_ranks(job), *_of_each_rank(job))]
+    found.sort(key=lambda pair: _place(SEVERITIES[:2], pair[0].severity))
     gravest = min(job.runs, key=lambda rank: _gravity(job.runs[rank]))
     suspects = [ranks[0] for finding, ranks in found if ranks and finding.severity != "info"]
     first = [gravest] if job.runs[gravest].status != "ok" else []
@@ -34,12 +33,33 @@ def merge(job: Job, whole: Callable[[int], Run]) -> Run:
             ids[rank, loader.id] = number = len(merged.loaders)
             name, fatal = f"{loader.name} on rank {rank}", loader.fatal and run is lead
             merged.loaders.append(dataclasses.replace(loader, id=number, name=name, fatal=fatal))
-    merged.notes = [_summary(job, list(shown)), *job.notes]
+    merged.notes = [_summary(job, list(shown)), *notes]
     merged.findings = [
         dataclasses.replace(finding, loader=ids.get((ranks[0], finding.loader)) if ranks else None)
         for finding, ranks in found
     ] + merged.notes
     return merged
+
+
+def _across_ranks(job: Job) -> list[Finding]:
+    """A finding's `loader` is an id in the record of the first rank that its evidence names."""
+    findings: dict[tuple[str, str], Finding] = {}
+    bugs: list[Finding] = []
+    for peers in job.peers():
+        for finding in rank_rule.findings(bugs, job, peers):
+            finding.loader = peers[finding.evidence.setdefault("ranks", list(peers))[0]].id
+            # A loader that is rebuilt in each epoch would otherwise repeat its findings.
+            findings.setdefault((finding.code, repr((finding.severity, finding.where))), finding)
+    missing = [rank for rank in range(job.world_size) if rank not in job.runs]
+    return [*([_missing(missing, job.world_size)] if missing else []), *findings.values(), *bugs[:1]]
+
+
+def _missing(ranks: list[int], world_size: int) -> Finding:
+    who = f"{wording.capital(wording.ranks(ranks))} of {world_size:,}"
+    title = f"{who} {'are' if ranks[1:] else 'is'} missing: the folder has no record from there."
+    detail = "A rank writes its record before the script starts. So it never started, or it wrote somewhere else."
+    fix = "Copy the records of every machine into this folder, and check that the --json name has {rank} in it."
+    return Finding("missing-rank", "warning", title, detail, fix, {"missing": ranks})
 
 
 def _place(order: tuple[str, ...], value: str) -> int:
@@ -54,17 +74,17 @@ def _gravity(run: Run) -> tuple[object, ...]:
     return run.status == "ok", not explained, _place(_STATUSES, run.status), ended
 
 
-def _of_each_rank(job: Job) -> list[tuple[Finding, list[int]]]:
+def _of_each_rank(job: Job) -> list[Finding]:
     """One fault at one line is said once, with the particulars of the first rank that has it."""
     groups: dict[tuple[object, ...], tuple[Finding, dict[int, None]]] = {}
     for rank, run in job.runs.items():
-        names = {loader.id: loader.name for loader in run.loaders}
+        names: dict[int | None, str] = {loader.id: loader.name for loader in run.loaders}
         for finding in run.findings:
             about = finding.where.place if finding.where else finding.title if finding.loader is None else ""
             subject = repr(finding.evidence.get("subject"))
-            key = (finding.code, finding.severity, about, subject, names.get(finding.loader))  # type: ignore[arg-type]
+            key = (finding.code, finding.severity, about, subject, names.get(finding.loader))
             groups.setdefault(key, (finding, {}))[1][rank] = None
-    return [(_labelled(finding, list(ranks)), list(ranks)) for finding, ranks in groups.values()]
+    return [_labelled(finding, list(ranks)) for finding, ranks in groups.values()]
 
 
 def _labelled(finding: Finding, ranks: list[int]) -> Finding:

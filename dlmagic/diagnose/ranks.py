@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
 
-from dlmagic.record.model import Epoch, Finding, Loader, Run
+from dlmagic.record.model import Epoch, Loader, Run
 
 Peers = dict[int, Loader]  # one loader of the script, by rank
 
@@ -15,8 +14,6 @@ Peers = dict[int, Loader]  # one loader of the script, by rank
 class Job:
     world_size: int
     runs: dict[int, Run]  # by rank, in order
-    files: dict[int, Path] = field(default_factory=dict)
-    notes: list[Finding] = field(default_factory=list)
 
     def peers(self) -> list[Peers]:
         """Loaders that several ranks made on the same line. Their ids differ where one rank has an extra loader."""

@@ -1,23 +1,21 @@
-"""Ranks that read the same samples."""
+"""Ranks that repeat each other: they read the same samples, or draw the same random numbers."""
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator
-from typing import Any
 
 from dlmagic import wording
-from dlmagic.diagnose import fixes
-from dlmagic.diagnose.ranks.world import Job, Peers, epochs, first
+from dlmagic.diagnose import facts, fixes, phrases
+from dlmagic.diagnose.ranks import Job, Peers, epochs, first
+from dlmagic.diagnose.rule import rank_rule
 from dlmagic.record.model import Epoch, Finding, Loader
-from dlmagic.record.state import SKETCH_SIZE
+from dlmagic.record.state import GLOBAL_GENERATORS, SKETCH_SIZE, Draws, Share
 
 _HASHES = 2**40
-_PLAIN_SAMPLERS = ("SequentialSampler", "RandomSampler")
 _COMPARED_PAIRS = 8
+_SAMPLES_COMPARED = 4  # the probe reads the generators after each of the first samples
 _SPLIT_STREAM = """
 class ForThisRank(IterableDataset):
     def __init__(self, stream):
@@ -28,18 +26,15 @@ class ForThisRank(IterableDataset):
         return itertools.islice(self.stream, self.rank, None, self.ranks)
 """
 
-Sketches = dict[int, tuple[int, ...]]
+
+@rank_rule("rank-overlap")
+def rank_overlap(job: Job, peers: Peers) -> Finding | None:
+    # In datasets that differ in length, one index is not one sample.
+    by_length = wording.alike(peers.items(), lambda pair: None if pair[1].stream else pair[1].length)
+    return next(filter(None, (_among(job, dict(alike)) for alike in by_length if len(alike) > 1)), None)
 
 
-def rank_overlap(job: Job, peers: Peers) -> Iterator[Finding]:
-    by_length: dict[int | None, Peers] = {}
-    for rank, loader in peers.items():  # an index of datasets that differ in length is not one sample
-        by_length.setdefault(None if loader.stream else loader.length, {})[rank] = loader
-    found = (_among(job, alike) for alike in by_length.values() if len(alike) > 1)
-    yield from itertools.islice(filter(None, found), 1)
-
-
-def are_replicas(peers: Peers) -> bool:
+def _are_replicas(peers: Peers) -> bool:
     """Equal groups of neighbours, each with data of its own: tensor or pipeline parallelism."""
     sketches = _sketches(epochs(peers, 1))
     groups = [(sketch, len(list(ranks))) for sketch, ranks in itertools.groupby(sketches.values())]
@@ -48,7 +43,8 @@ def are_replicas(peers: Peers) -> bool:
     return len(groups) > 1 and len({size for _, size in groups}) == 1 and groups[0][1] > 1 and apart
 
 
-def _sketches(passes: dict[int, Epoch]) -> Sketches:
+def _sketches(passes: dict[int, Epoch]) -> dict[int, tuple[int, ...]]:
+    """For each rank, the smallest hashes of the samples that it read."""
     joined = {rank: sorted({n for share in epoch.shares for n in share.sketch}) for rank, epoch in passes.items()}
     return {rank: tuple(hashes[:SKETCH_SIZE]) for rank, hashes in joined.items() if hashes}
 
@@ -81,18 +77,16 @@ def _among(job: Job, peers: Peers) -> Finding | None:
     same = True if loader.stream else _same_samples(loader, [passes[rank] for rank in ranks])
     if same is False:
         return None
-    who = wording.capital(wording.ranks(ranks))
+    who, name = wording.capital(wording.ranks(ranks)), loader.dataset.type
     finding = Finding("rank-overlap", "warning", where=loader.source.created)
     finding.evidence = {"ranks": ranks, "repeated_share": round(repeated, 3), "sampler": loader.settings.get("sampler")}
-    finding.title = f"{who} read the same samples of {loader.dataset.type}."
+    finding.title = f"{who} read the same samples of {name}."
     about = "About " if horizon < _HASHES else ""
     share = f"{repeated:.0%}" if repeated >= 0.1 else f"{repeated:.1%}"
     finding.detail = f"{about}{share} of what the ranks read in epoch 1 repeats what another rank read."
     if same is None:
         finding.severity = "info"
-        finding.title = (
-            f"{who} read the same indices of {loader.dataset.type}, which may or may not be the same samples."
-        )
+        finding.title = f"{who} read the same indices of {name}, which may or may not be the same samples."
         finding.detail = (
             "That is right if each rank's dataset holds its own part. Their content cannot tell, as when it is random."
         )
@@ -100,7 +94,7 @@ def _among(job: Job, peers: Peers) -> Finding | None:
     elif all(epoch.evaluating for epoch in passes.values()):
         finding.severity = "info"
         finding.detail += " Gradients were off, so this only costs time, unless the ranks' results are added up."
-    elif are_replicas(peers):
+    elif _are_replicas(peers):
         finding.severity = "info"
         finding.detail = f"Each group of {copies} neighbours has its own data, as tensor and pipeline parallelism need."
     else:
@@ -111,7 +105,7 @@ def _among(job: Job, peers: Peers) -> Finding | None:
 def _padding(loader: Loader, identical: bool, held: int) -> int:
     """Samples that may be added to a rank's share: DistributedSampler adds one, and accelerate fills a batch."""
     sampler, size = loader.settings.get("sampler"), loader.settings.get("batch_size")
-    if loader.stream or sampler in _PLAIN_SAMPLERS:
+    if loader.stream or sampler in fixes.PLAIN_SAMPLERS:
         return 0
     batch = size if type(size) is int and size > 0 else math.ceil(loader.samples / max(1, loader.batches))
     return 1 if sampler == "DistributedSampler" or (identical and held > batch) else max(1, batch)
@@ -121,7 +115,7 @@ def _by_chance(loader: Loader, epoch: Epoch, sketch: tuple[int, ...]) -> bool:
     """A rank that repeats its own samples draws them from a pool, and other ranks will then draw them too."""
     if "Weighted" in str(loader.settings.get("sampler")):
         return True
-    start = _start(loader, epoch, whole=True)
+    start = _start(loader, epoch)
     if len(set(start)) < len(start):
         return True
     distinct = len(sketch) if len(sketch) < SKETCH_SIZE else SKETCH_SIZE * _HASHES / max(1, sketch[-1])
@@ -129,15 +123,13 @@ def _by_chance(loader: Loader, epoch: Epoch, sketch: tuple[int, ...]) -> bool:
     return not loader.stream and not plain and distinct < 0.72 * sum(share.samples for share in epoch.shares)
 
 
-def _start(loader: Loader, epoch: Epoch, whole: bool = False) -> tuple[Any, ...]:
+def _start(loader: Loader, epoch: Epoch) -> tuple[int | str, ...]:
     """The first indices that the first worker fetched; of a stream, the first samples' digests."""
-    share = epoch.shares[0]
-    start = [share.prints[n : n + 8] for n in range(0, len(share.prints), 8)] if loader.stream else share.order
-    return tuple(start if whole else start[:16])
+    return tuple(facts.fingerprints(epoch.shares[0].prints) if loader.stream else epoch.shares[0].order)
 
 
 def _same_order(loader: Loader, passes: list[Epoch]) -> bool:
-    starts = Counter(_start(loader, epoch) for epoch in passes)
+    starts = Counter(_start(loader, epoch)[:16] for epoch in passes)
     return any(count > 1 and len(set(start)) >= 8 for start, count in starts.items())
 
 
@@ -169,22 +161,58 @@ def _explain(finding: Finding, loader: Loader, identical: bool) -> None:
     if loader.stream:
         finding.detail += " Every rank runs its own copy of the stream, and torch does not split it."
         after = "It is cheaper to split the list of files the same way. Split before any shuffling."
-        fixes.offer(finding, loader, "Give each rank its share:", _SPLIT_STREAM, lambda d: f"ForThisRank({d})", after)
-    elif sampler in _PLAIN_SAMPLERS:
+        fixes.offer(finding, loader, "Give each rank its share:", _SPLIT_STREAM, "ForThisRank({dataset})", after)
+    elif sampler in fixes.PLAIN_SAMPLERS:
         finding.detail += f" {loader.name} has no sampler that splits the data, so each rank reads all of it."
         shuffle = sampler == "RandomSampler"
-        arguments = {
-            "sampler": f"torch.utils.data.DistributedSampler({fixes.dataset_expression(loader)}, shuffle={shuffle})"
-        }
-        arguments.update({"shuffle": "False"} if shuffle else {})
+        split = f"torch.utils.data.DistributedSampler({fixes.dataset_expression(loader)}, shuffle={shuffle})"
+        arguments = {"sampler": split, "shuffle": "False"} if shuffle else {"sampler": split}
         after = "Call the sampler's set_epoch(epoch) at the top of every epoch." if shuffle else ""
-        # With no name, the fix is a new loader and not an assignment, which torch forbids for the sampler.
-        source = dataclasses.replace(loader.source, loader="", dataset=fixes.dataset_expression(loader))
-        unnamed = dataclasses.replace(loader, source=source)
-        fixes.offer(finding, unnamed, "Give each rank its share:", "", None, after, **arguments)
+        fixes.offer(finding, loader, "Give each rank its share:", after=after, **arguments)
     elif identical:
         finding.detail += f" {sampler} gave several ranks the very same indices."
         finding.fix = "Tell the sampler the global rank and the world size: dist.get_rank(), not LOCAL_RANK or 0."
     else:
         finding.detail += f" The shares that {sampler} gave them overlap, and other samples may then be read by none."
         finding.fix = "Ranks must shuffle alike before they take their shares: use one seed, not seed + rank."
+
+
+def _is_augmentation(loader: Loader, share: Share, draws: Draws) -> bool:
+    """Not a shuffle, which ranks must agree on, and not seeding by sample, which is meant to repeat."""
+    if not draws.per_sample or draws.reseeded or draws.stuck:
+        return False
+    size = loader.settings.get("batch_size")
+    within_a_batch = type(size) is int and size >= _SAMPLES_COMPARED  # between batches, the model draws too
+    return share.worker is not None or draws.path not in GLOBAL_GENERATORS or within_a_batch
+
+
+@rank_rule("repeated-randomness")
+def same_draws(job: Job, peers: Peers) -> Finding | None:
+    streams: dict[tuple[int, str, str], dict[int, Draws]] = {}
+    for rank, loader in peers.items():
+        for epoch in loader.passes:
+            for share in epoch.shares if not epoch.evaluating else ():
+                for draws in share.draws:
+                    if _is_augmentation(loader, share, draws):
+                        streams.setdefault((epoch.number, draws.path, draws.stream), {})[rank] = draws
+    shared = [by_rank for by_rank in streams.values() if len(by_rank) > 1]
+    loader = first(peers)
+    # A stream that skips the other ranks' samples, or shuffles before it splits, needs the same numbers in all.
+    shared = [s for s in shared if not loader.stream or next(iter(s.values())).seeded_in != "fetch"]
+    if not shared or _are_replicas(peers):
+        return None
+    ranks = sorted({rank for by_rank in shared for rank in by_rank})
+    found = {draws.path: draws for by_rank in shared for draws in by_rank.values()}
+    draws = min(found.values(), key=lambda draws: draws.path in GLOBAL_GENERATORS)
+    title = f"{phrases.generator(loader, draws)} gives the same random numbers on {wording.ranks(ranks)}."
+    finding = Finding("repeated-randomness", "warning", title, where=loader.source.fetch_line or loader.source.created)
+    finding.evidence = {"ranks": ranks, "generators": list(found)}
+    effect = "So the samples of one step all get the same augmentation, and the model sees less variety than you think."
+    if draws.seeded_in == "init" and not loader.source.worker_init_fn and loader.settings.get("num_workers"):
+        finding.detail = f"Workers get their seeds from torch's generator, and every rank seeded that alike. {effect}"
+        advice = "Add the rank to the seed, once the model is built; also if the loader has a generator of its own:"
+        finding.fix = advice + fixes.code("torch.manual_seed(seed + torch.distributed.get_rank())")
+    else:
+        finding.detail = f"It has the same seed on those ranks. {effect}"
+        finding.fix = "Add torch.distributed.get_rank() to its seed. In a worker, add rank * num_workers + worker_id."
+    return finding

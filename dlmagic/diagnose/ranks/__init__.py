@@ -1,1 +1,0 @@
-"""The faults of a distributed job that no single rank can see."""

@@ -1,0 +1,1 @@
+"""Rules about errors, dead processes and hangs."""

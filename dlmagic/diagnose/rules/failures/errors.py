@@ -1,0 +1,123 @@
+"""Errors that the dataset, the sampler or worker_init_fn raised."""
+
+from __future__ import annotations
+
+import re
+
+from dlmagic import wording
+from dlmagic.diagnose import facts, fixes, phrases
+from dlmagic.diagnose.rule import failure_rule, loader_rule
+from dlmagic.record.incidents import Incident
+from dlmagic.record.model import Finding, Loader, Run
+
+_CUDA_START = re.compile(r"CUDA (error: initialization|driver initialization)|re-initialize CUDA")
+
+
+def _story(incident: Incident) -> str:
+    text = f"It was raised{phrases.at(incident.where)} in {phrases.workers(incident.ids)}."
+    text += phrases.calls(incident.frames)
+    if incident.root is not incident.error:
+        text += f" It reached the loader wrapped in {phrases.error(incident.error, 160)}."
+    if lost := incident.failure.lost:
+        text += (
+            f" The worker could not send this error to the loop ({phrases.error(lost, 160)}), so the loop waits for "
+            "ever. Define the exception's class at the top level."
+        )
+    return text
+
+
+@failure_rule("sample-error")
+def sample_error(run: Run, loader: Loader, incident: Incident | None) -> Finding | None:
+    if not incident or incident.phase != "fetch":
+        return None
+    sample, files = incident.failure.sample, incident.failure.files
+    if sample:
+        subject = phrases.sample(loader, sample, *files[:1])
+    else:
+        subject = f"a batch (indices {'; '.join([wording.listed(incident.failure.batch, 32), *files[:1]])})"
+    title = f"Fetching {subject} raised {phrases.error(incident.root)}."
+    finding = Finding("sample-error", "error", title, _story(incident), "Mend that sample, or the code that reads it.")
+    finding.evidence, finding.where = incident.evidence(files=files), incident.where
+    if sample and loader.samples:
+        fixes.offer_leaving_out(finding, loader, [sample.index], "To go on without it:")
+    fixes.suggest_replay(finding, loader, "repeats the fetch in the kernel, for %debug")
+    return fixes.suggest_scan(finding, loader)
+
+
+@failure_rule("init-error")
+def init_error(run: Run, loader: Loader, incident: Incident | None) -> Finding | None:
+    if not incident:
+        return None
+    phase, frames, sample = incident.phase, incident.frames, incident.failure.sample
+    # A generator's __iter__ runs only when its first sample is asked for.
+    stream_start = loader.stream and phase == "fetch" and sample and sample.index == 0
+    outermost = next((frame for frame in frames if frame.user), None)
+    before_loop = stream_start and outermost and outermost.function.endswith("__iter__") and not outermost.in_loop
+    in_sampler = phase == "receive" and any(f.function.endswith(("__iter__", "_next_index")) for f in frames[1:])
+    in_sampler &= not any(frame.function.endswith(("_get_data", "start")) for frame in frames)
+    if phase not in ("init", "iter", "start") and not before_loop and not in_sampler:
+        return None
+    init = loader.source.worker_init_fn
+    what = {
+        "init": f"worker_init_fn{f' ({init.name})' if init else ''}",
+        "start": "Unpickling the loader's dataset or functions",
+        "receive": f"The sampler ({loader.settings.get('sampler')})",
+    }.get(phase, f"{loader.dataset.type}.__iter__")
+    epoch = f" at the start of epoch {incident.failure.epoch}" if incident.failure.epoch > 1 else ""
+    title, detail = f"{what} raised {phrases.error(incident.root)}{epoch}.", _story(incident)
+    if any(worker.exit_code for worker in incident.workers):
+        detail += " torch does not catch errors there, so the worker died and the loop heard only that it had exited."
+    fix = f"Mend the line{phrases.at(incident.where)}." if incident.where else "Mend what the message names."
+    if phase == "init" and "2**32" in incident.root.message:
+        fix += f" A worker's seed has 64 bits:{fixes.code('np.random.seed(torch.initial_seed() % 2**32)')}"
+    elif phase == "init":
+        fix += " It runs once in each worker, after the dataset is copied, and never with num_workers=0."
+    return Finding("init-error", "error", title, detail, fix, incident.evidence(), where=incident.where)
+
+
+@failure_rule("nested-processes")
+def nested_processes(run: Run, loader: Loader, incident: Incident | None) -> Finding | None:
+    if not incident or not incident.workers or not incident.root.is_a("AssertionError"):
+        return None
+    last = incident.root.frames[-1:]
+    if not any(frame.is_in("multiprocessing/process.py") and frame.function.endswith("start") for frame in last):
+        return None
+    title = f"A worker tried to start processes of its own{phrases.at(incident.where)}."
+    detail = (
+        f"DataLoader workers are daemon processes, and those may not have children: {phrases.error(incident.root)}."
+    ) + phrases.calls(incident.frames)
+    fix = (
+        "Give the inner DataLoader num_workers=0."
+        if any(frame.function.endswith("_get_iterator") for frame in incident.frames)
+        else "Do that work in a plain loop, and raise num_workers instead: the workers are the pool. For work that "
+        "waits on I/O, a ThreadPoolExecutor made inside the worker is allowed."
+    )
+    return Finding("nested-processes", "error", title, detail, fix, incident.evidence(), where=incident.where)
+
+
+@failure_rule("cuda-in-worker")
+def cuda_in_worker(run: Run, loader: Loader, incident: Incident | None) -> Finding | None:
+    if not incident or not incident.workers or not loader.is_forked:
+        return None
+    error = incident.root
+    if not any(frame.is_in("torch/cuda/") for frame in error.frames) and not _CUDA_START.search(error.message):
+        return None
+    finding = Finding("cuda-in-worker", "error", evidence=incident.evidence(), where=incident.where)
+    finding.title = f"A forked worker touched CUDA{phrases.at(incident.where)}."
+    finding.detail = (
+        f"A process that was forked after CUDA had been used cannot use it: {phrases.error(error)}. With "
+        f"num_workers=0 the same line runs in the loop's process, where it works.{phrases.calls(incident.frames)}"
+    )
+    advice = "Keep tensors on the CPU in the dataset and in collate_fn, and let the loader pin them:"
+    after = "Then move each batch in the loop:" + fixes.code('batch = batch.to("cuda", non_blocking=True)')
+    return fixes.offer(finding, loader, advice, after=after, pin_memory="True")
+
+
+@loader_rule("handled-error")
+def handled_error(run: Run, loader: Loader) -> Finding | None:
+    failure = next((each for each in facts.delivered_failures(loader) if not each.error.is_a("StopIteration")), None)
+    if not failure or run.status != "ok":
+        return None
+    subject = f" for {phrases.sample(loader, failure.sample)}" if failure.sample else ""
+    title = f"{loader.name} raised {phrases.error(failure.error, 120)}{subject}, and the {run.subject} handled it."
+    return Finding("handled-error", "info", title)

@@ -1,0 +1,1 @@
+"""Rules about the faults of a distributed job that no single rank can see."""

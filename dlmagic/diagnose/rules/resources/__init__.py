@@ -1,0 +1,1 @@
+"""Rules about open files, memory and time."""

@@ -1,0 +1,147 @@
+"""Where the loop's waiting comes from."""
+
+from __future__ import annotations
+
+import statistics
+from collections import Counter
+from itertools import pairwise
+
+from dlmagic import wording
+from dlmagic.diagnose import facts, fixes, phrases
+from dlmagic.diagnose.rule import SLOWNESS, loader_rule
+from dlmagic.record.faults import Frame
+from dlmagic.record.model import Finding, Loader, Run
+from dlmagic.record.timing import Cost, Pace
+
+_WAIT_SECONDS = 0.5
+_WAIT_SHARE = 0.4
+_STARTUP_SHARE = 0.6  # with a margin, since the probe adds a little to each start
+
+
+def _loop_works(loader: Loader) -> bool:
+    pace, idle = loader.pace, loader.pace.wait_seconds + loader.pace.startup_seconds
+    return pace.working_steps >= max(1, (loader.batches - 1) / 2) or pace.work_seconds > 0.5 * idle
+
+
+def _waits(pace: Pace) -> bool:
+    return pace.wait_seconds > max(_WAIT_SECONDS, _WAIT_SHARE * (pace.wait_seconds + pace.work_seconds))
+
+
+def _typical_seconds(cost: Cost) -> float:
+    return statistics.median(cost.per_sample) if cost.per_sample else 0.0
+
+
+def _hotspot(cost: Cost) -> tuple[Frame | None, str]:
+    """The function with the most stack samples, and a sentence about it."""
+    if not cost.hotspots:
+        return None, ""
+    by_function: Counter[str] = Counter()
+    for spot in cost.hotspots:
+        by_function[phrases.function(spot.frame)] += spot.hits
+    name, hits = by_function.most_common(1)[0]
+    spot = next(spot for spot in cost.hotspots if phrases.function(spot.frame) == name)
+    share, line = wording.percent(hits, by_function.total()), f"{spot.frame.place}: `{spot.frame.source}`"
+    inside = f", mostly inside {spot.inside}" if spot.inside else ""
+    return spot.frame, f" {share} of the fetching time is in {name} ({line}){inside}."
+
+
+def _growth_with_index(cost: Cost) -> tuple[float, float] | None:
+    """The seconds that the first and the last samples take, if that rises with the index."""
+    means = [seconds / n for seconds, n in zip(cost.band_seconds, cost.band_samples, strict=False) if n >= 2]
+    if len(means) < 4 or sum(b > a for a, b in pairwise(means)) < 0.7 * (len(means) - 1):
+        return None
+    early, late = statistics.mean(means[: len(means) // 2]), statistics.mean(means[len(means) // 2 :])
+    return (means[0], means[-1]) if late > 1.8 * early and means[-1] > 3 * means[0] else None
+
+
+@loader_rule("slow-sample", "loader-bound")
+def waiting(run: Run, loader: Loader) -> Finding | None:
+    pace, cost = loader.pace, loader.cost
+    if not _waits(pace):
+        return None
+    share, typical = pace.wait_seconds / (pace.wait_seconds + pace.work_seconds), _typical_seconds(cost)
+    waited = f"The loop waited {wording.duration(pace.wait_seconds)} for {loader.name}"
+    waited += f", {wording.percent(share, 1)} of its time."
+    where, hot = _hotspot(cost)
+    evidence = {"wait_seconds": round(pace.wait_seconds, 3), "wait_share": round(share, 3), "sample_seconds": typical}
+    outliers = [slow for slow in cost.slowest if slow.seconds > max(0.1, 20 * typical)]
+    if outliers and cost.slow_seconds > 0.5 * pace.wait_seconds and cost.slow_seconds > 0.25 * cost.seconds:
+        finding = Finding("slow-sample", "warning", evidence=evidence, where=where)
+        finding.evidence["samples"] = [slow.sample.index for slow in outliers]
+        finding.title = f"A few samples hold up the loader: {phrases.samples(loader, [s.sample for s in outliers])}."
+        finding.detail = (
+            f"The slowest takes {wording.duration(outliers[0].seconds)}, and a typical one "
+            f"{wording.duration(typical)}. Batches arrive in order, so all others wait behind it. {waited}{hot}"
+        )
+        finding.fix = "Shrink or convert those samples once, ahead of training."
+        return fixes.suggest_scan(finding, loader, "the slowest")
+    # On a crowded machine even handing a ready batch over takes a while, and that is not the loader's doing.
+    fetching = cost.seconds / max(1, len(loader.workers)) > 0.5 * pace.wait_seconds
+    heavy = loader.batch_bytes > 8 << 20 or loader.batch_tensors > 32
+    if not fetching and not heavy:
+        return None
+    finding = Finding("loader-bound", "warning", waited, evidence=evidence, where=where)
+    name = phrases.function(where) if where else "the dataset"
+    if growth := _growth_with_index(cost):
+        first, last = map(wording.duration, growth)
+        finding.detail = f"The cost grows with the index, from {first} for the first samples to {last} for the last."
+        finding.fix = f"{name} starts from the beginning for every sample. Build an index of offsets once, and seek."
+    elif cost.collate_seconds > cost.seconds / 2:
+        each = wording.duration(cost.collate_seconds / max(1, loader.batches))
+        finding.detail = f"Most of it goes into collating: {each} a batch."
+        finding.fix = f"Make {name} cheaper, or move its work to the batch on the device."
+        fixes.suggest_tune(finding, loader)
+    else:
+        finding.detail = f"All samples cost about the same, {wording.duration(typical)} each."
+        if where and where.user:
+            finding.fix = f"Make {name} cheaper: do once in __init__ what it repeats for every sample. "
+        finding.fix += "Add workers if cores are free;" if loader.workers else "Use workers;"
+        fixes.suggest_tune(finding, loader)
+    finding.detail += hot
+    if not _loop_works(loader):
+        finding.severity = "info"
+        finding.detail += " The loop does no work between batches, so this is only the loader's own speed."
+    return finding
+
+
+@loader_rule("worker-startup", explains=["loader-bound", "slow-sample"])
+def worker_startup(run: Run, loader: Loader) -> Finding | None:
+    # A loader that is made again with a new dataset each epoch is several loaders from one line.
+    place, init = loader.source.created, loader.source.worker_init_fn
+    alike = [each for each in run.loaders if each is loader or (place and each.source.created == place)]
+    starts, whole = sum(each.pace.starts for each in alike), run.seconds - run.launch_seconds
+    first_batch = _typical_seconds(loader.cost) * (loader.settings.get("batch_size") or 1)
+    seconds = sum(each.pace.startup_seconds for each in alike) - starts * first_batch
+    if alike[0] is not loader or starts < 3 or not _loop_works(loader) or seconds < _STARTUP_SHARE * whole:
+        return None
+    title = f"Starting workers {starts} times took {wording.duration(seconds)} of the run's {wording.duration(whole)}."
+    detail = f"{loader.name} starts new workers for every epoch, at {wording.duration(seconds / starts)} each time"
+    detail += f", which includes worker_init_fn ({init.name})." if init else "."
+    finding = Finding("worker-startup", "warning", title, detail, where=place or loader.source.iterated)
+    finding.evidence = {"starts": starts, "seconds": round(seconds, 3)}
+    if len(alike) == 1 and not facts.is_remade(loader):
+        return fixes.offer(finding, loader, "Keep the workers between epochs:", persistent_workers="True")
+    advice = "Make the loader once, outside the loop, and keep its workers:"
+    after = "If its indices differ each time, give it a sampler that you update, or one batch_sampler with them all."
+    fixes.offer(finding, loader, advice, after=after, persistent_workers="True")
+    finding.edit = None  # the call has to move, and changing it in place would cure nothing
+    return finding
+
+
+@loader_rule("oversubscription", explains=SLOWNESS)
+def oversubscription(run: Run, loader: Loader) -> Finding | None:
+    cost, workers, cores = loader.cost, len(loader.workers), run.environment.get("cores") or 1
+    threads, ready = max(cost.pools.values(), default=1), cost.ready_seconds
+    contended = cost.pool_seconds > 0.4 * (cost.seconds - ready) and ready > 0.25 * cost.seconds
+    if workers < 2 or threads < 2 or workers * threads <= cores or not contended or not _waits(loader.pace):
+        return None
+    (where, hot), pools = _hotspot(cost), wording.listed(cost.pools)
+    finding = Finding("oversubscription", "warning", where=where)
+    finding.evidence = {"pools": cost.pools, "cores": cores, "ready_seconds": round(ready, 3)}
+    finding.title = f"{workers} workers each run {threads} {pools} threads, on {wording.counted(cores, 'core')}."
+    finding.detail = (
+        "torch limits only its own threads in a worker. These compete with the other workers, which spent "
+        f"{wording.percent(min(1, ready / cost.seconds), 1)} of their time ready to run and waiting for a core.{hot}"
+    )
+    body = ["import threadpoolctl", "threadpoolctl.threadpool_limits(1)"]
+    return fixes.offer_init(finding, loader, "Allow each worker one thread:", "one_thread", body)
