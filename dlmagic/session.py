@@ -19,7 +19,7 @@ from dlmagic.view.presenter import presenter_for
 
 
 @dataclass
-class Memory:
+class LastRun:
     """The last run, with what its record leaves out. The exception is not kept: it may hold workers alive."""
 
     run: Run
@@ -38,7 +38,7 @@ class Scanned:
     fatal: set[int]  # samples that crashed or hung
 
 
-last: Memory | None = None
+last: LastRun | None = None  # one for the process, as `dlmagic.last_run()` is
 scanned_since: Scanned | None = None  # the last scan, if no run has followed it
 
 
@@ -47,12 +47,12 @@ def last_run() -> Run | None:
     return last.run if last else None
 
 
-def remember(memory: Memory) -> None:
+def remember(latest: LastRun) -> None:
     global last, scanned_since
-    last, scanned_since = memory, None
+    last, scanned_since = latest, None
     if shell := getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)():
-        memory.history_line = len(shell.history_manager.input_hist_raw) - 1
-        memory.name_ids = {name: id(value) for name, value in list(shell.user_ns.items())}
+        latest.history_line = len(shell.history_manager.input_hist_raw) - 1
+        latest.name_ids = {name: id(value) for name, value in list(shell.user_ns.items())}
 
 
 def remember_scan(scan: Scanned) -> None:
@@ -60,7 +60,7 @@ def remember_scan(scan: Scanned) -> None:
     scanned_since = scan
 
 
-class Shown(Frontend):
+class PresentingFrontend(Frontend):
     """Diagnoses a run as it goes, and shows it."""
 
     def __init__(self, shell: Any, quiet: bool) -> None:
@@ -82,15 +82,15 @@ def run_and_diagnose(shell: Any, cell: Cell, options: Options, frontend: Fronten
 
 
 def run_and_show(
-    shell: Any, cell: Cell, options: Options, review: Callable[[Memory], None] = lambda memory: None
+    shell: Any, cell: Cell, options: Options, review: Callable[[LastRun], None] = lambda latest: None
 ) -> BaseException | None:
-    """Returns the exception that the kernel should raise. `review` may amend the findings before they are shown."""
-    shown = Shown(shell, options.quiet)
-    outcome = run_and_diagnose(shell, cell, options, shown)
-    remember(memory := Memory(outcome.run, cell, options, outcome.raised))
+    """Run a cell, show its report, and return the exception to raise. `review` may first amend the findings."""
+    frontend = PresentingFrontend(shell, options.quiet)
+    outcome = run_and_diagnose(shell, cell, options, frontend)
+    remember(latest := LastRun(outcome.run, cell, options, outcome.raised))
     exception = outcome.exception if not options.no_raise or outcome.run.status == "interrupted" else None
     try:
-        review(memory)
+        review(latest)
     finally:
-        shown.finish(outcome.run, raising=exception is not None)
+        frontend.finish(outcome.run, raising=exception is not None)
     return exception

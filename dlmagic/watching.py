@@ -9,7 +9,7 @@ from typing import Any
 from dlmagic import session
 from dlmagic.diagnose import diagnose
 from dlmagic.errors import LaunchError
-from dlmagic.launch.kernel import InProcess
+from dlmagic.launch.kernel import InProcessRun
 from dlmagic.record.model import Run
 from dlmagic.record.options import Options
 from dlmagic.supervisor.frontend import Frontend
@@ -19,12 +19,14 @@ from dlmagic.system import limits
 
 
 class Watch:
+    """A context manager that watches this process's loaders, and gives the run's record."""
+
     def __init__(self, frontend: Frontend, reason: str, options: Options | None = None) -> None:
         self._frontend, self._reason, self._options = frontend, reason, options or Options()
 
     def __enter__(self) -> Run:
         self._supervisor = Supervisor(self._options, self._frontend, "kernel", self._reason)
-        self._watching = InProcess(self._supervisor)
+        self._watching = InProcessRun(self._supervisor)
         self._watching.start()
         return self._supervisor.run
 
@@ -37,8 +39,8 @@ class Watch:
         run = outcome.run
         run.findings = diagnose(run)
         if run.loaders or not only_with_loaders:
-            session.remember(session.Memory(run, raised=outcome.raised))
-        if isinstance(self._frontend, session.Shown):
+            session.remember(session.LastRun(run, raised=outcome.raised))
+        if isinstance(self._frontend, session.PresentingFrontend):
             self._frontend.finish(run, raising=error is not None)
 
 
@@ -53,7 +55,7 @@ def watch() -> Watch:
     finding. Every hook is undone on exit. Watches may be nested, and opened in several threads.
     """
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    return Watch(session.Shown(shell, quiet=True), "dlmagic.watch()")
+    return Watch(session.PresentingFrontend(shell, quiet=True), "dlmagic.watch()")
 
 
 class CellWatcher:
@@ -79,7 +81,7 @@ class CellWatcher:
             except LaunchError as refusal:
                 print(f"[dlmagic] This cell is not watched. {refusal}", file=sys.stderr)
                 return
-            self._watch = Watch(session.Shown(self._shell, quiet=True), "%dlwatch")
+            self._watch = Watch(session.PresentingFrontend(self._shell, quiet=True), "%dlwatch")
             self._watch.__enter__()
 
     def _after(self, result: Any) -> None:

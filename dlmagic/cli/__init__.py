@@ -1,4 +1,4 @@
-"""The `dlmagic` command. Its parts are imported on first use, because the watched script loads this package too."""
+"""The `dlmagic` command. Each subcommand is imported on use, so that `dlmagic show` starts quickly."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The command line."""
+"""Parses the command line."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Reading a notebook's code cells."""
+"""Reads a notebook's code cells."""
 
 from __future__ import annotations
 

@@ -7,37 +7,39 @@ import os
 import sys
 import time
 
-from dlmagic.cli import TROUBLE, UsageError, output, signals
+from dlmagic.cli import TROUBLE, WRONG_USAGE, UsageError, output
 from dlmagic.cli.saving import Files
-from dlmagic.launch.script.program import Job
+from dlmagic.launch.script import signals
+from dlmagic.launch.script.program import Program
 from dlmagic.record import secrets
-from dlmagic.record.model import Environment, Run
+from dlmagic.record.model import Environment, Launch, Run
 from dlmagic.record.options import Options
+from dlmagic.transport.events import StartFailed
 
 
 def run(parsed: argparse.Namespace) -> int:
-    job, place = _job(parsed), _place_in_job()
+    program, place = _program(parsed), _place_in_job()
     asked = Files(parsed.json, parsed.html)
     files = asked.for_rank(place.get("rank", 0))
-    files.spare([job.target])
+    files.spare([program.target])
     if place.get("rank") == 1 and files == asked and (files.json or files.html):
         output.remark("Ranks that save to one file overwrite each other. Put {rank} in its name.")
-    return signals.behind_a_front(lambda inbox: _supervise(job, files, place, inbox))
+    return signals.fork_supervisor(lambda received: _supervise(program, files, place, received))
 
 
-def _job(parsed: argparse.Namespace) -> Job:
+def _program(parsed: argparse.Namespace) -> Program:
     options = Options.from_arguments(parsed)
-    job = Job("module" if parsed.module else "script", parsed.target, parsed.args, options=options)
+    program = Program("module" if parsed.module else "script", parsed.target, parsed.args, options=options)
     try:
         if parsed.notebook:
             from dlmagic.cli.notebooks import read_cells
 
-            job.kind, job.cells = "notebook", read_cells(job.target)
+            program.kind, program.cells = "notebook", read_cells(program.target)
         elif not parsed.module:
-            os.stat(job.target)
+            os.stat(program.target)
     except OSError as error:
-        raise UsageError(f"Cannot read {job.target}: {error.strerror}.") from None
-    return job
+        raise UsageError(f"Cannot read {program.target}: {error.strerror}.") from None
+    return program
 
 
 def _place_in_job() -> Environment:
@@ -49,41 +51,43 @@ def _place_in_job() -> Environment:
     return {"rank": int(rank), "world_size": int(size), "job": " ".join(filter(None, attempt))}
 
 
-def _supervise(job: Job, files: Files, place: Environment, inbox: signals.Inbox) -> int:
-    """Returns the exit status, or minus the signal that the command should die of."""
-    from dlmagic.cli.live import Live
+def _supervise(program: Program, files: Files, place: Environment, received: signals.ReceivedSignals) -> int:
+    """Return the exit status, or minus the signal that the command should die of."""
+    from dlmagic.cli.live import CommandFrontend  # not above: the command's own process only waits
     from dlmagic.diagnose import diagnose
-    from dlmagic.launch.script.launcher import Follower
+    from dlmagic.launch.script.launcher import ScriptRun
     from dlmagic.supervisor.supervisor import Supervisor
 
-    rank = place["rank"] if place.get("world_size", 1) > 1 else None
+    rank, quiet = place["rank"] if place.get("world_size", 1) > 1 else None, program.options.quiet
     on_disk, streams = files.on_disk(), files.streams()
-    live = Live(on_disk, job.options.quiet, rank)
-    reason = f"dlmagic run {'-m ' * (job.kind == 'module')}{secrets.mask(job.target)}"
-    supervisor = Supervisor(job.options, live, "notebook" if job.kind == "notebook" else "script", reason)
+    live = CommandFrontend(on_disk, quiet, rank, lambda: supervisor.snapshot())
+    kind: Launch = "notebook" if program.kind == "notebook" else "script"
+    reason = f"dlmagic run {'-m ' * (program.kind == 'module')}{secrets.mask(program.target)}"
+    supervisor: Supervisor = Supervisor(program.options, live, kind, reason)
     record = supervisor.run
     record.environment.update(place | {"started": round(time.time(), 3)})
-    follower = Follower(supervisor, live, inbox)
+    if not _saved(on_disk, record):  # a bad path is better found now than after the run
+        return WRONG_USAGE
+    script = ScriptRun(supervisor, received, lambda: live.save(record))
     try:
-        on_disk.save(record)  # a bad path is better found now than after the run
-        follower.follow(job)
+        script.launch(program)
     finally:
         live.close()
-    if live.refusal:
-        raise UsageError(live.refusal)
+    if failure := supervisor.recorder.main.latest(StartFailed):
+        return output.refuse(failure.reason)
     record.findings = diagnose(record)
     saved = _saved(on_disk, record)
 
     def report() -> int:
-        if record.problems or (not job.options.quiet and (not rank or record.status != "ok")):
+        if record.problems or (not quiet and (not rank or record.status != "ok")):
             output.say("", sys.stdout)
             output.report(record, "" if rank is None else f"Rank {rank} of {place['world_size']}")
-        if rank == 0 and on_disk.json and not job.options.quiet:
+        if rank == 0 and on_disk.json and not quiet:
             output.remark(f"To compare the ranks: dlmagic show {os.path.dirname(on_disk.json) or '.'}")
         return output.exit_status(record) if _saved(streams, record) and saved else TROUBLE
 
-    status = inbox.unless_stopped(report)
-    return -follower.fatal_signal if follower.fatal_signal else status
+    status = received.unless_stopped(report)
+    return -script.fatal_signal if script.fatal_signal else status
 
 
 def _saved(files: Files, record: Run) -> bool:

@@ -12,7 +12,7 @@ from dlmagic.cli import UsageError, output
 from dlmagic.record import storage
 from dlmagic.record.model import Run
 
-_PATIENCE = 2.0  # seconds of waiting for a pipe's reader, before saying so
+_REMIND_AFTER = 2.0  # seconds of waiting for a pipe's reader, before saying so
 
 
 @dataclass
@@ -24,7 +24,7 @@ class Files:
         return Files(*(name and name.replace("{rank}", str(rank)) for name in (self.json, self.html)))
 
     def spare(self, inputs: Iterable[str]) -> None:
-        """Refuse to write over what is being read."""
+        """Raise UsageError if saving would overwrite one of `inputs`, or both files are the same."""
         taken = {os.path.realpath(name) for name in inputs}
         for name in filter(None, (self.json, self.html)):
             place = os.path.realpath(os.path.expanduser(name))
@@ -52,7 +52,7 @@ class Files:
 
 @contextlib.contextmanager
 def _writing(name: str) -> Iterator[None]:
-    reminder = threading.Timer(_PATIENCE, output.remark, [f"Waiting for a program to read {name}."])
+    reminder = threading.Timer(_REMIND_AFTER, output.remark, [f"Waiting for a program to read {name}."])
     if storage.is_stream(name):
         reminder.start()
     try:

@@ -15,7 +15,7 @@ from dlmagic.diagnose import fixes
 from dlmagic.errors import Refusal
 from dlmagic.introspect import frames
 from dlmagic.record.model import Loader
-from dlmagic.session import Memory
+from dlmagic.session import LastRun
 from dlmagic.view.safe import one_line
 
 _COMMAND = re.compile(r"%dl(?:scan|tune) (.+?) (?:lists|measures) ")
@@ -43,7 +43,7 @@ def _set_by(shell: Any, text: str) -> tuple[set[str], set[str]]:
     return set(), set()
 
 
-def left_behind(shell: Any, memory: Memory | None, expression: str) -> list[str]:
+def left_behind(shell: Any, memory: LastRun | None, expression: str) -> list[str]:
     """Names in the expression whose values from that run the kernel does not have."""
     if not memory or not memory.cell or memory.run.launch == "kernel":
         return []
@@ -59,7 +59,7 @@ def left_behind(shell: Any, memory: Memory | None, expression: str) -> list[str]
     return list(filter(is_missing, needed_by(expression)))
 
 
-def keep_line(memory: Memory, names: list[str]) -> str:
+def keep_line(memory: LastRun, names: list[str]) -> str:
     """The first line of the cell, with its present flags, that brings these names back."""
     options = memory.options
     assert options
@@ -70,7 +70,7 @@ def keep_line(memory: Memory, names: list[str]) -> str:
     return " ".join(["%%dlrun", *options.as_flags()])
 
 
-def how_to_keep(memory: Memory, names: list[str]) -> str:
+def how_to_keep(memory: LastRun, names: list[str]) -> str:
     stayed = f"{', '.join(names)} stayed in the subprocess of the last %%dlrun cell."
     if memory.run.status == "crashed":
         return f"{stayed} That process died, so make {'it' if len(names) == 1 else 'them'} in a cell without %%dlrun."
@@ -101,7 +101,7 @@ def expressions_for(loader: Loader) -> list[str]:
     return [text for text in (source.loader, source.call, fixes.dataset_expression(loader)) if text]
 
 
-def add_keep_hints(shell: Any, memory: Memory) -> None:
+def add_keep_hints(shell: Any, memory: LastRun) -> None:
     """A fix that points to a command also says how to get the names that the command needs."""
     loaders = {loader.id: loader for loader in memory.run.loaders}
     for finding in memory.run.problems:

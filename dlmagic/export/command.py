@@ -13,7 +13,7 @@ from dlmagic import session, wording
 from dlmagic.errors import Refusal
 from dlmagic.record import storage
 from dlmagic.record.secrets import is_secret_name, redaction
-from dlmagic.session import Memory
+from dlmagic.session import LastRun
 from dlmagic.view import html, markdown, safe
 from dlmagic.view.report import Block, Headline, Report
 
@@ -59,7 +59,7 @@ def export(shell: Any, file: str, force: bool, failed_cells: set[int]) -> Export
         raise Refusal(f"{path} cannot be written: {why}. Choose another place.") from None
 
 
-def _content(shell: Any, memory: Memory, suffix: str, failed_cells: set[int]) -> str:
+def _content(shell: Any, memory: LastRun, suffix: str, failed_cells: set[int]) -> str:
     history, line = shell.history_manager.input_hist_raw, memory.history_line
     known = redaction.known_secrets([memory.run, history], _secret_values(shell.user_ns, history))
     run = redaction.redacted(memory.run, known)

@@ -10,27 +10,27 @@ from typing import Any
 
 from dlmagic.introspect import descriptors
 from dlmagic.launch.cell import Cell, execute
-from dlmagic.launch.subprocess.parent import counting_interrupts
 from dlmagic.probe import hooks
 from dlmagic.probe.loop.loop_probe import LoopProbe
 from dlmagic.record.model import RunStatus
-from dlmagic.supervisor.processes import WatchedWorker
+from dlmagic.supervisor.ending import RunEnding, StopReason, counting_interrupts
 from dlmagic.supervisor.supervisor import Supervisor
 from dlmagic.transport import channel, page
 
 
-class InProcess:
+class InProcessRun(RunEnding):
     """Watches this process's loaders from `start` to `stop`."""
 
+    status = "ok"
+
     def __init__(self, supervisor: Supervisor) -> None:
-        self._supervisor = supervisor
-        self._stopping = self._timed_out = False
+        super().__init__(supervisor)
+        self._code_status: RunStatus = "running"
         self._outer = hooks.active()
         self._thread = threading.Thread(target=self._supervise, name="dlmagic-supervisor", daemon=True)
-        self._status: RunStatus = "ok"
 
     def start(self) -> None:
-        supervisor = self._supervisor
+        supervisor = self.supervisor
         if not self._outer:
             descriptors.remember_jupyter_descriptors()
         self._channel = channel.connect(supervisor.invitation, capture=False)
@@ -41,79 +41,66 @@ class InProcess:
     def stop(self, error: BaseException | None) -> None:
         if os.getpid() != self._probe.pid:  # the user's code forked, and this is its child
             return
-        supervisor = self._supervisor
-        with counting_interrupts(supervisor.hub.wake):
+        with counting_interrupts(self.supervisor.hub.wake):
             hooks.detach(self._probe)
             self._probe.close(error)
             self._channel.close()
-            if self._timed_out:
-                self._status = "timeout"
-            elif error is not None and not (isinstance(error, SystemExit) and error.code in (None, 0)):
-                self._status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
-            self._stopping = True
-            supervisor.hub.wake()
+            if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
+                self._code_status = "ok"
+            else:
+                self._code_status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+            self.supervisor.hub.wake()
             self._thread.join()
         if self._outer and self._outer.open:
-            self._outer.adopt(supervisor.run.loaders)
+            self._outer.adopt(self.supervisor.run.loaders)
 
     def _supervise(self) -> None:
-        supervisor = self._supervisor
-        if hasattr(signal, "pthread_sigmask"):
+        if hasattr(signal, "pthread_sigmask"):  # a signal taken here would not interrupt the main thread's wait
             signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        try:
-            while not self._stopping:
-                supervisor.step()
-                if not self._timed_out and supervisor.timed_out():
-                    self._time_out()
-            self._let_workers_go()
-        finally:
-            supervisor.finish(self._status)
+        self.follow()
 
-    def _time_out(self) -> None:
-        supervisor = self._supervisor
-        supervisor.collect_stacks(supervisor.connected())
-        if not supervisor.timed_out() or self._stopping:
-            return
-        self._timed_out = True
-        supervisor.freeze()
-        for member in supervisor.workers():
-            if member.page.slots[page.PHASE] < page.IDLE:  # or torch would wait five seconds for each
-                member.page.slots[page.ORDER] = page.QUIT
+    def code_ended(self) -> bool:
+        return self._code_status != "running"
+
+    def code_failed(self) -> bool:
+        return self._code_status != "ok"
+
+    def wait_for_status(self) -> RunStatus:
+        return self._code_status
+
+    def reason_to_stop(self) -> StopReason | None:
+        return None if self.code_ended() else super().reason_to_stop()
+
+    def interrupt(self) -> None:
+        for worker in self.supervisor.workers():
+            if worker.page.slots[page.PHASE] < page.IDLE:  # or torch would wait five seconds for each
+                worker.page.slots[page.ORDER] = page.QUIT
         if hasattr(signal, "pthread_kill"):
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
         else:
             _thread.interrupt_main()
+        while not self.code_ended():  # the kernel is never killed
+            self.step()
 
-    def _let_workers_go(self) -> None:
-        """Workers that are still alive belong to the user's loader, and go on without us."""
-        supervisor = self._supervisor
-        supervisor.drain()
-        supervisor.step_until(lambda: not supervisor.recorder.cell.connected, 1)
-        if self._status in ("failed", "interrupted"):
-            supervisor.collect_stacks([worker for worker in supervisor.workers() if worker.page.phase != "idle"])
-        supervisor.freeze()
-        members = supervisor.recorder.members()
-        supervisor.step_until(
-            lambda: all(
-                m.connected or m.left or m.worker.exit_code is not None or not m.watched or not m.worker.pid
-                for m in members
-            ),
-            0.2,
-        )
-        staying = [m for m in supervisor.workers() if m.page.slots[page.ORDER] == page.CARRY_ON]
-        for member in staying:
-            member.page.slots[page.ORDER] = page.DETACH
-        supervisor.step_until(lambda: not supervisor.workers(), 1)
-        supervisor.drain()
-        for member in staying:
-            if isinstance(member, WatchedWorker) and member.page.phase != "done" and member.launcher_pid:
-                member.detached = True
-                self._probe.detached_pages[member.launcher_pid] = member.page
+    def drain(self) -> None:
+        super().drain()
+        self.supervisor.step_until(lambda: not self.main.connected, 1)
+
+    def release_workers(self) -> None:
+        """Detach them: they belong to the user's loader. A later watch can invite them back through their pages."""
+        known = self.supervisor.recorder.workers()
+        self.supervisor.step_until(lambda: not any(each.is_yet_to_connect for each in known), 0.2)
+        staying = self.detach_workers()
+        self.supervisor.drain()
+        for worker in staying:
+            if worker.page.phase != "done" and worker.launcher_pid:
+                worker.detached = True
+                self._probe.detached_pages[worker.launcher_pid] = worker.page
 
 
 def launch(shell: Any, cell: Cell, supervisor: Supervisor) -> BaseException | None:
-    """Returns the cell's own exception, whose frames are still alive."""
-    watching, error = InProcess(supervisor), None
+    """Run the cell in the kernel, and return its own exception, whose frames are still alive."""
+    watching, error = InProcessRun(supervisor), None
     watching.start()
     try:
         error = execute(shell, cell)

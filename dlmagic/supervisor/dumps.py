@@ -1,4 +1,4 @@
-"""Reading faulthandler's text: the only trace of a fault signal, or of native code that keeps the GIL."""
+"""Reads faulthandler's text: the only trace of a fault signal, or of native code that keeps the GIL."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class Dump:
         self._complete = True
 
     def add(self, line: str) -> bool:
-        """Returns whether `frames` has grown."""
+        """Take the next line, and return whether `frames` has grown."""
         if line.startswith(("Fatal Python error", "Windows fatal exception")):
             self.fatal = True
         elif "most recent call first" in line:

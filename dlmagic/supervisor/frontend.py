@@ -18,10 +18,10 @@ class Frontend:
         self.shell = shell
 
     def update(self, run: Run) -> None:
-        """Called up to five times a second."""
+        """Show the run as it is now. Called up to five times a second."""
 
     def custom(self, payload: Any) -> None:
-        """Something that the cell sent with `dlmagic.launch.cell.emit`."""
+        """Take data that the cell sent with `dlmagic.launch.cell.emit`."""
 
     def write(self, fd: int, text: str) -> None:
         with contextlib.suppress(OSError, ValueError, AttributeError):  # the cell may have closed it
@@ -31,7 +31,7 @@ class Frontend:
                 stream.flush()
 
     def message(self, event: JupyterMessage) -> None:
-        """A Jupyter message that the cell's process could not send itself: a display, a result, a widget's."""
+        """Send a Jupyter message that the cell's process could not send itself: a display, a result, a widget's."""
         kernel, content = getattr(self.shell, "kernel", None), event.content
         if kernel is None:
             if text := content.get("data", {}).get("text/plain"):

@@ -9,11 +9,10 @@ import time
 import psutil
 
 from dlmagic.record.state import Holding
-from dlmagic.supervisor.processes import WatchedProcess, WorkerSlot
+from dlmagic.supervisor.processes import WatchedProcess
 from dlmagic.system import proc
 
-_MEMORY_SHARE = 0.003
-_RATES = 30
+_MEMORY_SHARE = 0.003  # of the supervisor's time
 
 
 class Meter:
@@ -22,26 +21,19 @@ class Meter:
         self._turn = 0
         self._next_memory = 0.0
 
-    def measure(self, members: list[WatchedProcess]) -> None:
+    def measure(self, processes: list[WatchedProcess]) -> None:
         now, previous, self._cpu = time.monotonic(), self._cpu, {}
-        for member in members:
-            pid = member.process.pid or 0
+        for each in processes:
+            pid = each.process.pid or 0
             if (seconds := _cpu_seconds(pid)) is not None:
                 self._cpu[pid] = now, seconds
                 if pid in previous:
-                    member.process.cpu_percent = round(100 * (seconds - previous[pid][1]) / (now - previous[pid][0]), 1)
-        while members and time.monotonic() >= self._next_memory:  # one reading can take 20 ms, so they take turns
+                    each.process.cpu_percent = round(100 * (seconds - previous[pid][1]) / (now - previous[pid][0]), 1)
+        while processes and time.monotonic() >= self._next_memory:  # one reading can take 20 ms, so they take turns
             self._turn += 1
-            process, start = members[self._turn % len(members)].process, time.thread_time()
-            process.private_memory = private_memory(process.pid or 0) or process.private_memory
+            process, start = processes[self._turn % len(processes)].process, time.thread_time()
+            process.private_memory = _private_memory(process.pid or 0) or process.private_memory
             self._next_memory = max(self._next_memory, now - 2) + max(time.thread_time() - start, 2e-4) / _MEMORY_SHARE
-
-
-def take_rate(slot: WorkerSlot, now: float) -> None:
-    (then, before), samples = slot.counted, slot.samples
-    if then:
-        slot.rates[:] = [*slot.rates[1 - _RATES :], round((samples - before) / (now - then), 1)]
-    slot.counted = now, samples
 
 
 def _stat(pid: int) -> list[str]:
@@ -57,7 +49,7 @@ def _cpu_seconds(pid: int) -> float | None:
     return None
 
 
-def private_memory(pid: int) -> int | None:
+def _private_memory(pid: int) -> int | None:
     if proc.HAS_PROC:
         return proc.rollup("Pss_Anon", pid)
     with contextlib.suppress(psutil.Error, OSError):
@@ -66,7 +58,7 @@ def private_memory(pid: int) -> int | None:
 
 
 def zombie_exit_code(pid: int) -> int | None:
-    """For a worker whose parent is stuck, and so has not looked."""
+    """The exit code of a dead process that its parent, being stuck, has not yet waited for."""
     fields = _stat(pid)
     return os.waitstatus_to_exitcode(int(fields[49])) if len(fields) > 49 and fields[0] == "Z" else None
 

@@ -1,24 +1,30 @@
-"""One watched process, and the parts of the record that it fills in."""
+"""The supervisor's view of each watched process, and the parts of the record that it fills in."""
 
 from __future__ import annotations
 
 import codecs
+import dataclasses
 import signal
+from typing import Any, TypeVar
 
+from dlmagic.introspect import code, frames
 from dlmagic.record import bounded, secrets
 from dlmagic.record.bounded import HeadAndTail
-from dlmagic.record.faults import Failure, Stall, format_frames
+from dlmagic.record.faults import Failure, Frame, Stall, format_frames
 from dlmagic.record.model import Process, Worker, WorkerStatus
 from dlmagic.record.timing import Lane
 from dlmagic.supervisor.dumps import Dump
 from dlmagic.transport import events, page
 from dlmagic.transport.page import Page
 
-STREAM_KEEP = 16_000
+M = TypeVar("M", bound=events.Milestone)
+_STREAM_KEEP = 16_000
 _FAULTS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGABRT", "SIGTRAP", "SIGSYS")
 _WINDOWS_FAULTS = {0xC0000005: "SIGSEGV", 0xC00000FD: "SIGSEGV", 0xC0000006: "SIGBUS", 0xC0000409: "SIGABRT"}
 _RECENT_FAILURES = 16
 _MOST_GENERATIONS = 64
+_RATES = 30
+_STALL_SECONDS = 1.0  # a shorter "stall" is only a moving process that was asked where it is
 
 
 def signal_name(exit_code: int | None) -> str | None:
@@ -31,8 +37,10 @@ def signal_name(exit_code: int | None) -> str | None:
 
 
 class Streams:
+    """The start and the end of what a process wrote to stdout and stderr."""
+
     def __init__(self) -> None:
-        self.texts = {1: HeadAndTail(STREAM_KEEP), 2: HeadAndTail(STREAM_KEEP)}
+        self.texts = {1: HeadAndTail(_STREAM_KEEP), 2: HeadAndTail(_STREAM_KEEP)}
         self.changed = False
 
     def write_to(self, process: Process, keep: int | None = None) -> None:
@@ -46,11 +54,16 @@ class WatchedProcess:
         self.streams = streams
         self.page = Page.private()
         self.connected = self.left = False
-        self.answered = 0  # the last request for its stack
+        self._answered = 0  # the number of the last request for its stack that it answered
         self.frozen = False  # dlmagic is ending it, so what happens to it now says nothing about the loader
-        self.silence = 0.0  # seconds since its pulse last ran
+        self.silence = 0.0  # seconds since its monitor thread last ran
+        self._milestones: dict[type[events.Milestone], Any] = {}
         self._dump = Dump()
         self._decoders = {fd: codecs.getincrementaldecoder("utf-8")("replace") for fd in (1, 2)}
+
+    @property
+    def owes_stack(self) -> bool:
+        return self._answered != self.page.slots[page.STACK_REQUESTS]
 
     def add_output(self, fd: int, data: bytes) -> str:
         text = self._decoders[fd].decode(data, final=not data)
@@ -68,15 +81,17 @@ class WatchedProcess:
                 for gauge in event.gauges:
                     bounded.add_gauge(process.history, gauge)
                 process.fd_limit = event.fd_limit
+            case events.Milestone():
+                self._milestones[type(event)] = event
             case events.DumpLine(line):
                 self._add_dump_line(line)
             case _ if self.frozen:
                 pass
             case events.Stalled(stall, request):
-                self.answered = self.answered if request is None else request
+                self._answered = self._answered if request is None else request
                 self.set_stall(stall)
-            case events.ExitCalled(frames):
-                process.crash, process.stack = frames, format_frames(frames)
+            case events.ExitCalled(stack):
+                process.crash, process.stack = stack, format_frames(stack)
             case events.DatasetCopied(dataset) if isinstance(process, Worker):
                 process.dataset = dataset
             case events.StrayIterator(error) if isinstance(process, Worker):
@@ -93,11 +108,33 @@ class WatchedProcess:
         if self._dump.fatal:
             self.process.crash, self.process.stack = self._dump.frames, format_frames(self._dump.frames)
         else:
-            self.answered = self.page.slots[page.STACK_REQUESTS]
+            self._answered = self.page.slots[page.STACK_REQUESTS]
             self.set_stall(Stall(self.silence, self._dump.frames, self.page.phase, holds_gil=True))
 
-    def set_exit_code(self, exit_code: int) -> None:
+    def set_exit_code(self, exit_code: int | None) -> None:
         self.process.exit_code, self.process.signal = exit_code, signal_name(exit_code)
+
+    def latest(self, kind: type[M]) -> M | None:
+        """The last event of this kind that it has sent."""
+        return self._milestones.get(kind)
+
+    def last_frames(self) -> list[Frame]:
+        """Where a script's main thread last said that it was, without the frames that started the script."""
+        seen = self.latest(events.MainThreadSeen)
+        found: list[Frame] = []
+        for frame in seen.stack if seen else ():
+            if frame.function in frames.RUNNERS and not code.is_user_file(frame.file):
+                found.clear()
+            elif not code.is_own_file(frame.file) and frame.file != "<string>":
+                found.append(frames.locate(frame.file, frame.line, frame.function))
+        return found
+
+    def with_last_stack(self) -> Process:
+        """Its record, showing `last_frames` unless it has a crash or a stall to show."""
+        process = self.process
+        if process.crash or (process.stall and process.stall.seconds >= _STALL_SECONDS):
+            return process
+        return dataclasses.replace(process, stall=None, stack=format_frames(self.last_frames()) or None)
 
 
 class WorkerSlot:
@@ -107,43 +144,53 @@ class WorkerSlot:
         self.streams = Streams()
         self.lane = Lane()
         self.rates: list[float] = []
-        self.members: dict[int, WatchedWorker] = {}  # by generation
+        self.processes: dict[int, WatchedWorker] = {}  # by generation
         self.samples_of_departed = 0
-        self.counted = (0.0, 0)  # time and samples when the rate was last taken
+        self._counted = (0.0, 0)  # time and samples when the rate was last taken
 
     @property
     def samples(self) -> int:
-        return self.samples_of_departed + sum(member.page.slots[page.SAMPLES] for member in self.members.values())
+        return self.samples_of_departed + sum(each.page.slots[page.SAMPLES] for each in self.processes.values())
+
+    def take_rate(self, now: float) -> None:
+        (then, before), samples = self._counted, self.samples
+        if then:
+            self.rates[:] = [*self.rates[1 - _RATES :], round((samples - before) / (now - then), 1)]
+        self._counted = now, samples
 
     def shown(self) -> WatchedWorker:
-        """The process that failed, else the latest."""
-        return max(self.members.values(), key=lambda member: (member.gravity, member.generation))
+        """The process that the record shows: the one that failed worst, else the latest."""
+        return max(self.processes.values(), key=lambda each: (each.trouble_rank, each.generation))
 
     def forget_departed(self) -> None:
-        for member in self.members.values():
-            member.refresh()
+        for each in self.processes.values():
+            each.refresh()
         shown = self.shown()
-        for generation, member in list(self.members.items())[:-3]:
+        for generation, each in list(self.processes.items())[:-3]:
             # Until it has left, its last events may be unread. One that never connects must not stay for ever.
-            if member is not shown and (
-                member.left or (len(self.members) > _MOST_GENERATIONS and not member.connected)
-            ):
-                self.samples_of_departed += member.page.slots[page.SAMPLES]
-                del self.members[generation]
+            if each is not shown and (each.left or (len(self.processes) > _MOST_GENERATIONS and not each.connected)):
+                self.samples_of_departed += each.page.slots[page.SAMPLES]
+                del self.processes[generation]
 
 
 class WatchedWorker(WatchedProcess):
-    def __init__(self, number: int, generation: int, slot: WorkerSlot, started: float) -> None:
+    def __init__(self, loader: int, number: int, generation: int, slot: WorkerSlot, started: float) -> None:
         self.worker = Worker(id=number, lane=slot.lane, rates=slot.rates)
         super().__init__(self.worker, slot.streams)
+        self.loader = loader
         self.generation = generation
         self.slot = slot
         self.started = started
         self.launcher_pid: int | None = None  # as torch knows it; a virtual environment on Windows adds a process
-        self.watched = True
+        self.has_probe = True
         self.blamed = False  # torch said that it exited unexpectedly
         self.detached = False
-        self.raised: dict[int, events.Failed] = {}
+        self.raised: dict[int, events.Failed] = {}  # by serial number
+
+    @property
+    def is_yet_to_connect(self) -> bool:
+        started = self.has_probe and bool(self.worker.pid)
+        return started and not self.connected and not self.left and self.worker.exit_code is None
 
     def add_failure(self, raised: events.Failed) -> None:
         self.raised[raised.serial] = raised
@@ -164,7 +211,7 @@ class WatchedWorker(WatchedProcess):
         self.worker.failure, self.worker.traceback = failure, failure.error.format()
 
     @property
-    def gravity(self) -> int:
+    def trouble_rank(self) -> int:
         worker = self.worker
         if worker.status in ("crashed", "killed", "exited"):
             return 3
@@ -187,20 +234,17 @@ class WatchedWorker(WatchedProcess):
 
     def _status(self) -> WorkerStatus:
         worker, phase = self.worker, self.page.phase
-        exited = bool(worker.failure and worker.failure.error.is_a("SystemExit")) or bool(
-            worker.crash and not self._dump.fatal
-        )
         ended_by_torch = worker.signal == "SIGTERM" and phase in ("start", "done")
         if worker.signal and not self.frozen and not ended_by_torch or self._dump.fatal:
             return "crashed" if worker.signal in _FAULTS or self._dump.fatal else "killed"
-        if exited:
+        if worker.crash or (worker.failure and worker.failure.error.is_a("SystemExit")):
             return "exited"
         if worker.failure:
             return "failed"
-        if self.detached or not self.watched:
+        if self.detached or not self.has_probe:
             return "detached"
         if worker.exit_code is None and not self.left:
-            if worker.stall and worker.stall.seconds >= 1 and phase != "idle":
+            if worker.stall and worker.stall.seconds >= _STALL_SECONDS and phase != "idle":
                 return "stalled"
             return "fetching" if phase in ("fetch", "collate") else "idle" if phase in ("idle", "done") else "starting"
         if not self.frozen and not ended_by_torch and (worker.exit_code or self.blamed):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Iterator
 
 from dlmagic.record import bounded
 from dlmagic.record.faults import Error
@@ -21,46 +20,43 @@ class Recorder:
     def __init__(self, run: Run, began: float) -> None:
         self.run = run
         self.began = began
-        self.cell = WatchedProcess(run.process, Streams())
-        self.worker_slots: dict[int, dict[int, WorkerSlot]] = {}
+        self.main = WatchedProcess(run.process, Streams())  # runs the user's code, and so the loop
         self.exception: events.PackedException | None = None  # of the cell's error
         self.error_is_direct = False  # the cell's error is the very one that a loader raised
         self.last_raised: dict[int, events.Failed] = {}  # by loader: what it last raised in the loop
         self._loaders: dict[int, Loader] = {}
+        self._slots: dict[int, dict[int, WorkerSlot]] = {}  # by loader and worker id
         self._moved: set[int] = set()
-        self._deliveries: list[tuple[int, int]] = []
+        self._deliveries: list[tuple[int, int]] = []  # PID and serial number of failures not yet matched
 
-    def members(self) -> list[WatchedWorker]:
-        return [
-            member
-            for worker_slots in self.worker_slots.values()
-            for slot in worker_slots.values()
-            for member in slot.members.values()
-        ]
+    def slots(self) -> list[WorkerSlot]:
+        return [slot for of_loader in self._slots.values() for slot in of_loader.values()]
 
-    def launched_as(self, pid: int) -> Iterator[tuple[int, WatchedWorker]]:
-        """The worker that torch knows by this PID, if it is still in the record, with its loader's id."""
-        for loader, worker_slots in self.worker_slots.items():
-            for slot in worker_slots.values():
-                yield from ((loader, member) for member in slot.members.values() if member.launcher_pid == pid)
+    def workers(self) -> list[WatchedWorker]:
+        """Every worker process that is still in the record, alive or not."""
+        return [each for slot in self.slots() for each in slot.processes.values()]
 
-    def member(self, loader: int, generation: int, number: int) -> WatchedWorker:
-        """Made on first mention, which may come from the worker or from its parent."""
-        worker_slots = self.worker_slots.setdefault(loader, {}) if self.loader(loader) else {}
-        slot = worker_slots.setdefault(number, WorkerSlot())
-        if generation not in slot.members:
-            slot.members[generation] = WatchedWorker(number, generation, slot, time.monotonic() - self.began)
+    def launched_as(self, pid: int) -> list[WatchedWorker]:
+        """The workers that torch knows by this PID."""
+        return [each for each in self.workers() if each.launcher_pid == pid]
+
+    def worker(self, loader: int, generation: int, number: int) -> WatchedWorker:
+        """Find a worker, or add it: the first to mention it may be the worker or its parent."""
+        slots = self._slots.setdefault(loader, {}) if self.loader(loader) else {}
+        slot = slots.setdefault(number, WorkerSlot())
+        if generation not in slot.processes:
+            slot.processes[generation] = WatchedWorker(loader, number, generation, slot, time.monotonic() - self.began)
             slot.forget_departed()
-        return slot.members[generation]
+        return slot.processes[generation]
 
     def loader(self, number: int) -> Loader | None:
-        """None for one that was left out of the record."""
+        """Find a loader, or add it. None if it is left out of the record, which keeps the first and last few."""
         if number in self._loaders or number < max(self._loaders, default=0) - _LAST_LOADERS:
             return self._loaders.get(number)
         self._loaders[number] = Loader(number)
         if len(self._loaders) > _FIRST_LOADERS + _LAST_LOADERS:
             omitted = sorted(self._loaders)[_FIRST_LOADERS]
-            for table in (self._loaders, self.worker_slots, self.last_raised):
+            for table in (self._loaders, self._slots, self.last_raised):
                 table.pop(omitted, None)
             self.run.loaders_omitted = max(self._loaders) + 1 - len(self._loaders)
         self.run.loaders = [self._loaders[key] for key in sorted(self._loaders)]
@@ -76,18 +72,18 @@ class Recorder:
             case events.EnvironmentSeen(facts):
                 self.run.environment.update(facts)
             case events.WorkerStarting():
-                self.member(event.loader, event.generation, event.worker).started = event.time
+                self.worker(event.loader, event.generation, event.worker).started = event.time
             case events.WorkerStarted():
-                member = self.member(event.loader, event.generation, event.worker)
-                member.worker.pid, member.watched = member.worker.pid or event.pid, event.watched
-                member.launcher_pid = event.pid
+                watched = self.worker(event.loader, event.generation, event.worker)
+                watched.worker.pid, watched.has_probe = watched.worker.pid or event.pid, event.watched
+                watched.launcher_pid = event.pid
             case events.WorkerReady(ready) if isinstance(sender, WatchedWorker):
                 lane, span = sender.slot.lane, [round(sender.started, 4), round(ready, 4)]
                 lane.starting = bounded.join_spans([*lane.starting, [*span, round(span[1] - span[0], 4)]], 16)
             case events.WorkerEnded(pid, exit_code):
-                for _, member in self.launched_as(pid):
-                    if member.worker.exit_code is None:
-                        member.set_exit_code(exit_code)
+                for watched in self.launched_as(pid):
+                    if watched.worker.exit_code is None:
+                        watched.set_exit_code(exit_code)
             case events.PositionsMoved(fds):
                 self._moved.update(fds)
             case events.FailureDelivered(pid, serial):
@@ -126,35 +122,39 @@ class Recorder:
             case events.Failed():
                 self._add_failure(loader, sender, event)
             case events.HoldingsFound():
-                known = {(holding.kind, holding.path): holding for holding in loader.holdings}
+                known = {(holding.kind, holding.path) for holding in loader.holdings}
                 loader.holdings += [new for new in event.holdings if (new.kind, new.path) not in known]
                 del loader.holdings[32:]
             case events.Drifted():
                 loader.drifts = (loader.drifts + event.drifts)[:16]
             case events.SampleLocated(_, origin):
-                for member in self.members():
-                    if member.worker.exit_code and member.page.phase == "fetch" and member.page.index == origin.index:
-                        member.worker.last_sample = origin
+                for watched in self.workers():
+                    if (
+                        watched.worker.exit_code
+                        and watched.page.phase == "fetch"
+                        and watched.page.index == origin.index
+                    ):
+                        watched.worker.last_sample = origin
 
     def note(self, note: Finding) -> None:
         if len(self.run.notes) < _MAX_NOTES and all(known.title != note.title for known in self.run.notes):
             self.run.notes.append(note)
 
     def _match_deliveries(self) -> None:
-        """The worker's account of a failure and the loop's word that it arrived come in either order."""
-        for loader, worker_slots in self.worker_slots.items() if self._deliveries else ():
-            for member in (member for slot in worker_slots.values() for member in slot.members.values()):
-                for pid, serial in list(self._deliveries):
-                    if pid == member.worker.pid and (raised := member.raised.get(serial)):
-                        self._deliveries.remove((pid, serial))
-                        raised.failure.delivered, self.last_raised[loader] = True, raised
-                        member.show_failure(raised.failure)
+        """Pair workers' failures with the loop's word that torch raised them. Either may come first."""
+        for each in self.workers() if self._deliveries else ():
+            for pid, serial in list(self._deliveries):
+                if pid == each.worker.pid and (raised := each.raised.get(serial)):
+                    self._deliveries.remove((pid, serial))
+                    raised.failure.delivered, self.last_raised[each.loader] = True, raised
+                    each.show_failure(raised.failure)
 
     def _blame(self, error: Error) -> None:
+        """Mark the workers that torch's error names as having died."""
         for each in error.chain():
             if named := re.match(r"DataLoader worker \(pid(?:\(s\))? ([\d, ]+)\)", each.message):
-                for member in self.members():
-                    member.blamed |= str(member.launcher_pid) in named[1].split(", ")
+                for watched in self.workers():
+                    watched.blamed |= str(watched.launcher_pid) in named[1].split(", ")
 
     def _add_fetches(self, loader: Loader, sender: WatchedProcess, event: events.Fetched) -> None:
         loader.cost.merge(event.cost)
@@ -169,12 +169,12 @@ class Recorder:
             sender.slot.lane.active = bounded.join_spans(sender.slot.lane.active + event.spans)
 
     def _thread_worker(self, loader: Loader, number: int) -> WatchedWorker:
-        """A worker that is a thread of the loop's process."""
-        member = self.member(loader.id, 0, number)
-        member.worker.pid, member.left = self.run.process.pid, True
-        member.worker.dataset = Identity(loader.dataset.type, loader.dataset.address, "same-object")
-        member.page = self.cell.page
-        return member
+        """Find or add a worker that is a thread of the main process."""
+        watched = self.worker(loader.id, 0, number)
+        watched.worker.pid, watched.left = self.run.process.pid, True
+        watched.worker.dataset = Identity(loader.dataset.type, loader.dataset.address, "same-object")
+        watched.page = self.main.page
+        return watched
 
     def _add_failure(self, loader: Loader, sender: WatchedProcess, event: events.Failed) -> None:
         if isinstance(sender, WatchedWorker):
@@ -191,31 +191,29 @@ class Recorder:
     def refresh(self) -> None:
         """Bring in what the pages say, and what follows from events of different processes."""
         self.run.seconds = round(time.monotonic() - self.began, 3)
-        if self.cell.streams.changed:
-            self.cell.streams.write_to(self.run.process)
+        if self.main.streams.changed:
+            self.main.streams.write_to(self.run.process)
         for entry in self.run.process.fds:
             entry.moved_while_waiting = entry.fd in self._moved
         for loader in self.run.loaders:
-            if worker_slots := self.worker_slots.get(loader.id):
-                self._refresh_workers(loader, worker_slots)
-            if worker_slots or not loader.workers:
+            if slots := self._slots.get(loader.id):
+                _refresh_workers(loader, slots)
+                _link_shared_descriptors(loader.workers, self.run)
+            if slots or not loader.workers:
                 loader.samples = sum(worker.samples for worker in loader.workers) or loader.cost.samples
 
-    def _refresh_workers(self, loader: Loader, worker_slots: dict[int, WorkerSlot]) -> None:
-        members = [member for slot in worker_slots.values() for member in slot.members.values()]
-        for member in members:
-            member.refresh()
-        before, loader.workers = (
-            loader.workers,
-            [worker_slots[number].shown().worker for number in sorted(worker_slots)],
-        )
-        for worker in loader.workers:
-            slot = worker_slots[worker.id]
-            worker.samples = slot.samples
-            if slot.streams.changed or not any(worker is known for known in before):
-                slot.streams.write_to(worker)
-            keep_evidence(worker, [member.worker for member in slot.members.values()] + before)
-        link_shared_descriptors(loader.workers, self.run)
+
+def _refresh_workers(loader: Loader, slots: dict[int, WorkerSlot]) -> None:
+    before, shown = loader.workers, []
+    for _, slot in sorted(slots.items()):
+        for each in slot.processes.values():
+            each.refresh()
+        shown.append(worker := slot.shown().worker)
+        worker.samples = slot.samples
+        if slot.streams.changed or not any(worker is known for known in before):
+            slot.streams.write_to(worker)
+        _keep_descriptor_use(worker, [each.worker for each in slot.processes.values()] + before)
+    loader.workers = shown
 
 
 def _add_progress(loader: Loader, event: events.Progress) -> None:
@@ -237,15 +235,15 @@ def _epoch(loader: Loader, number: int) -> Epoch | None:
     return next((epoch for epoch in loader.passes if epoch.number == number), None)
 
 
-def keep_evidence(worker: Worker, earlier: list[Worker]) -> None:
-    """Use of an inherited descriptor in one epoch still counts when the next epoch's process is shown."""
+def _keep_descriptor_use(worker: Worker, earlier: list[Worker]) -> None:
+    """Carry earlier epochs' use of inherited descriptors over to the process that is shown."""
     for entry in worker.fds:
         for known in (old for other in earlier if other.id == worker.id and other is not worker for old in other.fds):
             if entry.inherited and (known.fd, known.target) == (entry.fd, entry.target):
                 entry.moved, entry.used = max(entry.moved, known.moved), known.used or entry.used
 
 
-def link_shared_descriptors(workers: list[Worker], run: Run) -> None:
+def _link_shared_descriptors(workers: list[Worker], run: Run) -> None:
     holders: dict[tuple[int, str], list[int]] = {}
     for worker in workers:
         for entry in worker.fds:

@@ -6,21 +6,22 @@ import re
 import time
 from collections.abc import Callable
 
-LIMIT = 400_000  # characters in a run; Jupyter's server drops output past 1 MB a second
+JUPYTER_LIMIT = 400_000  # characters in a run; Jupyter's server drops output past 1 MB a second
 _LONGEST_LINE = 4000
-_PATIENCE = 0.3
+_HOLD_SECONDS = 0.3
+_CUT_OFF = "\n[dlmagic] Workers' output stops here. The report has its end.\n"
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)")
 
 
 class Relay:
-    def __init__(self, write: Callable[[int, str], None]) -> None:
-        self._write = write
+    def __init__(self, write: Callable[[int, str], None], limit: int = JUPYTER_LIMIT) -> None:
+        self._write, self._limit = write, limit
         self._unfinished: dict[tuple[str, int], tuple[float, str]] = {}
         self._shown = self._dropped = 0
 
     def add(self, label: str, fd: int, text: str) -> None:
         """Whole lines go at once. The rest waits a moment, so that workers do not cut into each other's lines."""
-        if self._shown >= LIMIT:
+        if self._shown >= self._limit:
             self._dropped += len(text)
             return
         since, held = self._unfinished.pop((label, fd), (time.monotonic(), ""))
@@ -34,7 +35,7 @@ class Relay:
 
     def flush(self, everything: bool = False) -> None:
         for (label, fd), (since, text) in list(self._unfinished.items()):
-            if everything or time.monotonic() - since > _PATIENCE:
+            if everything or time.monotonic() - since > _HOLD_SECONDS:
                 del self._unfinished[label, fd]
                 self._show(label, fd, text + "\n")
         if everything and self._dropped:
@@ -42,15 +43,11 @@ class Relay:
             self._dropped = 0
 
     def _show(self, label: str, fd: int, lines: str) -> None:
-        room = LIMIT - self._shown
+        room = self._limit - self._shown
         labelled = "".join(line if line == "\r" else f"[{label}] {line}" for line in _LINE.findall(lines))
         if len(labelled) > room:
             self._dropped += min(len(lines), len(labelled) - room)
-            labelled = (
-                labelled[:room] + "\n[dlmagic] Workers' output stops here. The report has its end.\n"
-                if room > 0
-                else ""
-            )
+            labelled = labelled[:room] + _CUT_OFF if room > 0 else ""
         self._shown += len(labelled)
         if labelled:
             self._write(fd, labelled)

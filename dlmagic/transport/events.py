@@ -13,7 +13,7 @@ from dlmagic.record.timing import Cost, Gauge, Lane, Pace
 
 # How long the kernel waits for a step of a subprocess's shutdown: "long" for what an interpreter would wait for,
 # "brief" for the rest, and "own" for dlmagic's own work.
-Patience = Literal["long", "brief", "own"]
+ShutdownWait = Literal["long", "brief", "own"]
 
 
 @dataclass
@@ -23,7 +23,7 @@ class Invitation:
     address: str = ""
     token: str = ""
     began: float = 0.0  # time.monotonic() at the run's start
-    outlives: bool = False  # workers may outlive the run, so they must be able to get their own streams back
+    detachable: bool = False  # workers may go on after the run, so they must be able to get their own streams back
     loader: int = 0  # the rest is for whoever fetches
     worker: int | None = None
     generation: int = 0  # counts the times that this loader's workers were started
@@ -315,27 +315,48 @@ class CodeRaised(Event):
     direct: bool  # it is the very error that the loader raised, not one that followed
 
 
+# From the main process, about how far it has got.
+
+
+class Milestone(Event):
+    """The supervisor keeps the latest of each kind."""
+
+
+@dataclass
+class StartFailed(Milestone):
+    """The script or module cannot be found or read."""
+
+    reason: str
+
+
+@dataclass
+class MainThreadSeen(Milestone):
+    """Where a script is: only files, lines and functions, outermost first."""
+
+    stack: list[Frame]
+
+
 # The end of a subprocess, in order.
 
 
 @dataclass
-class CodeEnded(Event):
+class CodeEnded(Milestone):
     failed: bool
 
 
 @dataclass
-class ShutdownStep(Event):
+class ShutdownStep(Milestone):
     what: str
-    patience: Patience
+    wait: ShutdownWait
 
 
 @dataclass
-class Keeping(Event):
+class Keeping(Milestone):
     """It has begun to write the names of --keep."""
 
 
 @dataclass
-class Kept(Event):
+class Kept(Milestone):
     left: dict[str, str]  # what could not be copied, and why
     start: int | None = None  # where the buffers begin in the handover file; None if nothing was written
     layout: list[Any] = field(default_factory=list)  # each buffer's kind and size
@@ -343,5 +364,5 @@ class Kept(Event):
 
 
 @dataclass
-class Done(Event):
+class Done(Milestone):
     failed: bool

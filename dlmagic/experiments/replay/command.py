@@ -18,7 +18,7 @@ from dlmagic.experiments.subject import Subject, is_loader, subject_of
 from dlmagic.introspect import code, objects
 from dlmagic.record.model import Loader
 from dlmagic.record.options import Options
-from dlmagic.session import Memory
+from dlmagic.session import LastRun
 from dlmagic.view import console
 from dlmagic.view.safe import one_line
 
@@ -65,7 +65,7 @@ def _choose(shell: Any, index: int | None) -> tuple[Any, Plan, list[str]]:
     return value, wanted, [] if is_loader(value) else notes
 
 
-def _find(shell: Any, memory: Memory, loader: Loader) -> Any:
+def _find(shell: Any, memory: LastRun, loader: Loader) -> Any:
     """The kernel's own loader of that run, or else its dataset."""
     missing: list[str] = []
     for expression in names.expressions_for(loader):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from dlmagic.errors import Refusal
 from dlmagic.probe.checks.snapshots import Snapshot
 from dlmagic.record.model import Loader, Worker
-from dlmagic.session import Memory
+from dlmagic.session import LastRun
 
 _REPLAYABLE = ("init", "iter", "fetch", "collate")
 _LONGEST_HISTORY = 2048  # samples that are fetched again to bring the generators to where they were
@@ -42,7 +42,7 @@ def of_sample(index: int, fatal: bool, loader: Loader | None = None) -> Plan:
     return plan
 
 
-def of_failure(memory: Memory) -> tuple[Loader, Plan] | None:
+def of_failure(memory: LastRun) -> tuple[Loader, Plan] | None:
     loaders = sorted(memory.run.loaders, key=lambda loader: not loader.fatal)
     raised = memory.raised
     for loader in loaders:
@@ -54,11 +54,11 @@ def of_failure(memory: Memory) -> tuple[Loader, Plan] | None:
     return None
 
 
-def fatal_indices(memory: Memory, loader: Loader) -> set[int | str]:
+def fatal_indices(memory: LastRun, loader: Loader) -> set[int | str]:
     return {index for _, index in _deaths(memory, loader)}
 
 
-def _deaths(memory: Memory, loader: Loader) -> list[tuple[Worker | None, int | str]]:
+def _deaths(memory: LastRun, loader: Loader) -> list[tuple[Worker | None, int | str]]:
     """Who died or got stuck on which sample. Workers that died come first."""
     stuck = memory.run.status in ("timeout", "interrupted", "crashed", "failed") and loader.fatal
     if not loader.workers:
@@ -71,7 +71,7 @@ def _deaths(memory: Memory, loader: Loader) -> list[tuple[Worker | None, int | s
     return [(worker, worker.last_index) for worker in dead + stalled if worker.last_index is not None]
 
 
-def _of_error(memory: Memory, loader: Loader) -> Plan:
+def _of_error(memory: LastRun, loader: Loader) -> Plan:
     assert memory.raised
     raised, failure = memory.raised, memory.raised.failure
     index = failure.sample.index if failure.sample else None

@@ -15,14 +15,14 @@ from dlmagic.experiments.progress import Progress
 from dlmagic.experiments.verify import changes, experiments, verdict
 from dlmagic.experiments.verify.verdict import Evidence
 from dlmagic.record.model import Run
-from dlmagic.session import Memory
+from dlmagic.session import LastRun
 
 # True is a rerun with the change. The last is as written, so that under the kernel launch its names remain.
 _RERUNS = (True, False, True, True, False)
 _LEAST_SECONDS = 10.0
 
 
-def verify(shell: Any, memory: Memory) -> None:
+def verify(shell: Any, memory: LastRun) -> None:
     """Test the run's first finding, and write the result into it."""
     run = memory.run
     if not run.problems:
@@ -46,7 +46,7 @@ def verify(shell: Any, memory: Memory) -> None:
             verdict.retract(evidence, sentence)
 
 
-def _gather(shell: Any, memory: Memory, evidence: Evidence) -> str:
+def _gather(shell: Any, memory: LastRun, evidence: Evidence) -> str:
     """Returns what kept the reruns from finishing, if anything did."""
     with Progress(shell) as progress:
         for number, changed in enumerate(_RERUNS, 1):
@@ -66,7 +66,7 @@ def _gather(shell: Any, memory: Memory, evidence: Evidence) -> str:
     return ""
 
 
-def _rerun(shell: Any, memory: Memory, evidence: Evidence, changed: bool) -> tuple[Run, bool]:
+def _rerun(shell: Any, memory: LastRun, evidence: Evidence, changed: bool) -> tuple[Run, bool]:
     assert memory.cell and memory.options
     run, experiment = evidence.run, evidence.experiment
     patience = max(_LEAST_SECONDS, 3 * run.seconds)

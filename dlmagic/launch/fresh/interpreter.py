@@ -19,8 +19,7 @@ from dlmagic.launch.keep.receiving import Handover
 from dlmagic.launch.pickling.files import CannotSend, reopen
 from dlmagic.launch.reach import writers
 from dlmagic.launch.subprocess import child, process_group
-from dlmagic.launch.subprocess.parent import supervise
-from dlmagic.launch.subprocess.patience import Child
+from dlmagic.launch.subprocess.parent import Child, supervise
 from dlmagic.record.model import Finding
 from dlmagic.record.options import Options
 from dlmagic.supervisor.supervisor import Supervisor

@@ -56,8 +56,8 @@ class Shutdown:
         self._spared: dict[int, Any] = {}  # by id; held here so that they are never finalised
 
     @contextlib.contextmanager
-    def _step(self, what: str, patience: events.Patience) -> Iterator[None]:
-        self._channel.send(events.ShutdownStep(what, patience))
+    def _step(self, what: str, wait: events.ShutdownWait) -> Iterator[None]:
+        self._channel.send(events.ShutdownStep(what, wait))
         with contextlib.suppress(KeyboardInterrupt), self._guard:
             signal.signal(signal.SIGINT, signal.default_int_handler)
             try:
@@ -65,7 +65,7 @@ class Shutdown:
             finally:
                 signal.signal(signal.SIGINT, signal.SIG_IGN)
 
-    def _wait(self, kind: str, unfinished: Callable[[], list[Any]], patience: events.Patience) -> None:
+    def _wait(self, kind: str, unfinished: Callable[[], list[Any]], wait: events.ShutdownWait) -> None:
         def look() -> list[Any]:
             if not (names := unfinished()) and self._own_threads():
                 time.sleep(_POLL_SECONDS)  # one that has just been given work may not have woken yet
@@ -73,7 +73,7 @@ class Shutdown:
 
         with self._guard:
             if names := look():
-                with self._step(", ".join(f"the {kind} {name}" for name in names[:3]), patience):
+                with self._step(", ".join(f"the {kind} {name}" for name in names[:3]), wait):
                     gc.enable()  # the work may be long
                     while look():
                         time.sleep(_POLL_SECONDS)

@@ -138,7 +138,7 @@ def _run_worker(invitation: Invitation, target: Callable[..., None], /, *args: A
     streams.divert(streams.write_descriptor, Patches())
     with contextlib.suppress(OSError, RuntimeError):
         # A worker that may outlive the run keeps its own streams, which nothing here would give back.
-        link = channel.connect(invitation, capture=not invitation.outlives)
+        link = channel.connect(invitation, capture=not invitation.detachable)
         link.page.slots[page.PHASE] = page.IDLE
         stalls, thread = monitor.StallWatch(link), threading.get_ident()
 

@@ -54,7 +54,7 @@ class WorkerProbe:
         self._patches.wrap(sys, "excepthook", self._on_uncaught)
 
     def _join(self, invitation: Invitation) -> None:
-        if invitation.outlives and self._captures:
+        if invitation.detachable and self._captures:
             self._own_streams = [os.dup(fd) for fd in streams.NAMES]
             fds.own_descriptors.update(self._own_streams)
         try:
