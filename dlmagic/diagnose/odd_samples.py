@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 
@@ -26,6 +27,21 @@ def shape(variant: Variant) -> tuple[int, ...]:
     return tuple(variant.shape or ())
 
 
+def rank(variant: Variant) -> int:
+    return len(shape(variant))
+
+
+@functools.cache
+def axis(number: int) -> Trait:
+    """The size of one axis, so that an odd width is found even where the length varies from sample to sample."""
+    return lambda variant: shape(variant)[number]
+
+
+def traits(variant: Variant) -> list[Trait]:
+    """All that a form has, from the coarsest to the finest."""
+    return [kind, dtype] if variant.shape is None else [kind, dtype, rank, *map(axis, range(rank(variant)))]
+
+
 def groups(variants: Iterable[Variant], trait: Trait) -> list[Variant]:
     """The forms that one field takes, joined where they agree in a trait. The most common comes first."""
     joined = (
@@ -33,6 +49,12 @@ def groups(variants: Iterable[Variant], trait: Trait) -> list[Variant]:
         for same in wording.alike(variants, trait)
     )
     return sorted(joined, key=lambda variant: -variant.count)
+
+
+def majority(forms: list[Variant]) -> Variant | None:
+    """The one of these `groups` that the others are exceptions to. Data that varies throughout has none."""
+    top, total = forms[0].count, sum(form.count for form in forms)
+    return forms[0] if top >= 0.75 * total or (top > total / 2 and len(forms) == 2) else None
 
 
 def type_of(variant: Variant) -> str:

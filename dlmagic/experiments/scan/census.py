@@ -1,18 +1,18 @@
-"""Counting samples by form, and telling the odd ones from the majority."""
+"""Counts the scanned samples by form, and lists those that differ from the majority."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
+from dlmagic.diagnose import odd_samples
+from dlmagic.diagnose.odd_samples import Trait, axis, missing_keys, rank, type_of
 from dlmagic.experiments.scan.forms import Form, Part
 from dlmagic.experiments.scan.indices import Indices
+from dlmagic.record.samples import Variant
 
 MAX_FORMS = 2048
 _OTHER = -1  # stands for any rare size, once there are too many forms to keep each
-
-Trait = tuple[str, str | int]  # a path, and "kind", "dtype", "rank" or an axis
 
 
 @dataclass
@@ -24,100 +24,80 @@ class Judgement:
     usual: int | None = None  # a sample that is odd in no way
 
 
-def majority(counts: Counter[Hashable]) -> Hashable | None:
-    """The value that the others are exceptions to. Data that varies throughout has none."""
-    (value, top), total = counts.most_common(1)[0], counts.total()
-    return value if value != _OTHER and (top >= 0.75 * total or (top > total / 2 and len(counts) == 2)) else None
-
-
-def _traits(part: Part) -> Iterator[tuple[Trait, Hashable]]:
-    yield (part.path, "kind"), part.kind
-    yield (part.path, "dtype"), part.dtype
-    if part.shape is not None:
-        yield (part.path, "rank"), len(part.shape)
-        for axis, size in enumerate(part.shape):
-            yield (part.path, axis), size
-
-
 class Census:
     def __init__(self) -> None:
         self._forms: dict[Form, Indices] = {}
-        self._common: dict[Trait, Hashable] = {}
+        self._common: dict[tuple[str, Trait], object] = {}
         self.unsorted = 0  # samples of forms beyond the limit
 
     def add(self, form: Form, indices: list[int]) -> None:
         if form not in self._forms and len(self._forms) >= MAX_FORMS:
-            form = self._blur(form)
+            self._common = self._common or {key: key[1](forms[0]) for key, forms in self._groups().items()}
+            form = tuple(map(self._without_rare_sizes, form))
         if form in self._forms or len(self._forms) < 2 * MAX_FORMS:
             self._forms.setdefault(form, Indices()).add(indices)
         else:
             self.unsorted += len(indices)
 
-    def _blur(self, form: Form) -> Form:
-        self._common = self._common or {trait: c.most_common(1)[0][0] for trait, c in self._counts().items()}
+    def _without_rare_sizes(self, part: Part) -> Part:
+        sizes = (n if self._common.get((part.path, axis(i))) == n else _OTHER for i, n in enumerate(part.shape or ()))
+        return part._replace(shape=tuple(sizes)) if part.shape else part
 
-        def blurred(part: Part) -> Part:
-            if not part.shape:
-                return part
-            sizes = (n if self._common.get((part.path, axis)) == n else _OTHER for axis, n in enumerate(part.shape))
-            return part._replace(shape=tuple(sizes))
-
-        return tuple(map(blurred, form))
-
-    def _counts(self) -> dict[Trait, Counter[Hashable]]:
-        counts: dict[Trait, Counter[Hashable]] = defaultdict(Counter)
+    def _groups(self) -> dict[tuple[str, Trait], list[Variant]]:
+        """For each path and trait, the samples grouped by that trait."""
+        variants = defaultdict(list)
         for form, indices in self._forms.items():
             for part in form:
-                for trait, value in _traits(part):
-                    counts[trait][value] += len(indices)
-        return counts
+                for trait in odd_samples.traits(variant := part.variant(len(indices))):
+                    variants[part.path, trait].append(variant)
+        return {(path, trait): odd_samples.groups(found, trait) for (path, trait), found in variants.items()}
 
     def judge(self) -> Judgement:
         total = sum(map(len, self._forms.values())) + self.unsorted
-        # A part that most samples lack is judged through its container's keys or length.
-        usual = {trait: majority(c) for trait, c in self._counts().items() if c.total() > total / 2}
-        judgement = Judgement(ragged=list(dict.fromkeys(path for (path, _), value in usual.items() if value is None)))
+        usual: dict[str, dict[Trait, Variant | None]] = defaultdict(dict)
+        for (path, trait), forms in self._groups().items():
+            # A part that most samples lack is judged through its container's keys or length.
+            if sum(form.count for form in forms) > total / 2:
+                usual[path][trait] = odd_samples.majority(forms) if trait(forms[0]) != _OTHER else None
+        judgement = Judgement(ragged=[path for path, by_trait in usual.items() if None in by_trait.values()])
         spoiled: Counter[tuple[str, str]] = Counter()
         for form, indices in self._forms.items():
             spoiled.update({(part.path, part.non_finite): len(indices) for part in form if part.non_finite})
         for form, indices in sorted(self._forms.items(), key=lambda item: -len(item[1])):
-            if oddity := next(filter(None, (_oddity(part, usual) for part in form)), ""):
+            oddities = ((part.path, _oddity(part.variant(), usual[part.path])) for part in form)
+            if oddity := next((f"sample{path} {text}" for path, text in oddities if text), ""):
                 judgement.odd[oddity].merge(indices)
             elif judgement.usual is None:
                 judgement.usual = indices.first
                 judgement.uncollatable = {part.path: part.kind for part in form if not part.collatable}
             # What most samples have, such as the infinities of a mask, is meant.
-            if part := next((p for p in form if 0 < spoiled[p.path, p.non_finite] <= total / 2), None):
-                what = "NaN" if part.non_finite == "nan" else "infinity"
-                judgement.non_finite[f"sample{part.path} has {what}"].merge(indices)
+            if rare := next((p for p in form if 0 < spoiled[p.path, p.non_finite] <= total / 2), None):
+                what = "NaN" if rare.non_finite == "nan" else "infinity"
+                judgement.non_finite[f"sample{rare.path} has {what}"].merge(indices)
         return judgement
 
 
-def _oddity(part: Part, usual: dict[Trait, Hashable | None]) -> str:
-    aspect = next((t[1] for t, value in _traits(part) if usual.get(t) not in (None, value)), None)
-    if aspect is None:
+def _oddity(own: Variant, usual: dict[Trait, Variant | None]) -> str:
+    """How a part differs from the majority; empty if it does not. `usual` has None for a trait that varies anyway."""
+    for trait in odd_samples.traits(own):
+        if (most := usual.get(trait)) and trait(most) != trait(own):
+            break
+    else:
         return ""
-    name, expected = f"sample{part.path}", usual[part.path, aspect]
-    if aspect == "kind":
-        return f"{name} is {_kind(part.kind)}, where most have {_kind(str(expected))}"
-    if aspect == "dtype" and part.kind == "mapping":
-        own, most = set(part.dtype.split(", ")) - {""}, set(str(expected).split(", ")) - {""}
-        differences = (("lacks", most - own), ("has an extra", own - most))
-        return f"{name} " + " and ".join(f"{verb} {', '.join(sorted(keys))}" for verb, keys in differences if keys)
-    if aspect == "dtype":
-        return f"{name} has dtype {part.dtype}, where most have {expected}"
-    rank = usual.get((part.path, "rank"))
-    sizes = [usual.get((part.path, axis)) for axis in range(rank if isinstance(rank, int) else len(part.shape or ()))]
+    if trait is odd_samples.kind:
+        return f"is {type_of(own)}, where most have {type_of(most)}"
+    if trait is odd_samples.dtype and own.type == "mapping":
+        changes = {"lacks": missing_keys(own, most), "has an extra": missing_keys(most, own)}
+        return " and ".join(f"{verb} {', '.join(keys)}" for verb, keys in changes.items() if keys)
+    if trait is odd_samples.dtype:
+        return f"has dtype {own.dtype}, where most have {most.dtype}"
     # An axis that varies anyway is left out, or each of its sizes would make a group.
-    own_sizes = [n if usual.get((part.path, axis), n) is not None else None for axis, n in enumerate(part.shape or ())]
-    if part.kind == "sequence":
-        return f"{name} has length {_size(own_sizes[0])}, where most have {_size(sizes[0])}"
-    return f"{name} has shape ({', '.join(map(_size, own_sizes))}), where most have ({', '.join(map(_size, sizes))})"
+    sizes = [_size(own, n) if usual.get(axis(n), own) else "*" for n in range(rank(own))]
+    expected = [_size(usual.get(axis(n)), n) for n in range(rank(usual.get(rank) or own))]
+    if own.type == "sequence":
+        return f"has length {sizes[0]}, where most have {expected[0]}"
+    return f"has shape ({', '.join(sizes)}), where most have ({', '.join(expected)})"
 
 
-def _kind(kind: str) -> str:
-    return "None" if kind == "NoneType" else f"{'an' if kind[0] in 'AEIOUaeiou' or kind == 'ndarray' else 'a'} {kind}"
-
-
-def _size(size: Hashable | None) -> str:
-    return "*" if size in (None, _OTHER) else str(size)
+def _size(variant: Variant | None, number: int) -> str:
+    return str(size) if variant and (size := axis(number)(variant)) != _OTHER else "*"

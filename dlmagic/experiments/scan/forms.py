@@ -9,15 +9,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dlmagic.introspect import arrays, layout, objects
+from dlmagic.record.samples import Variant
 
 
 class Part(NamedTuple):
+    """One field of a sample. Unlike a Variant it can be hashed, and is cheap enough to make for every sample."""
+
     path: str
     kind: str  # "number", "sequence", "mapping", or a type's name
     dtype: str  # for a mapping, its keys
     shape: tuple[int, ...] | None
     non_finite: str  # "nan", "inf" or empty
     collatable: bool
+
+    def variant(self, count: int = 1) -> Variant:
+        return Variant(self.kind, dtype=self.dtype, shape=None if self.shape is None else [*self.shape], count=count)
 
 
 Form = tuple[Part, ...]
