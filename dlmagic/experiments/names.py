@@ -1,4 +1,4 @@
-"""Finding the user's objects in the kernel, and saying how to bring back those that stayed in a subprocess."""
+"""Finds the user's objects in the kernel, and says how to bring back those that stayed in a subprocess."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import ast
 import builtins
 import contextlib
 import dataclasses
-import re
 import symtable
 from typing import Any
 
@@ -18,21 +17,16 @@ from dlmagic.record.model import Loader
 from dlmagic.session import LastRun
 from dlmagic.view.safe import one_line
 
-_COMMAND = re.compile(r"%dl(?:scan|tune) (.+?) (?:lists|measures) ")
 
-
-def needed_by(expression: str) -> list[str]:
+def _names_in(expression: str) -> list[str]:
     """The global names that an expression reads."""
     try:
-        nodes = [node for node in ast.walk(ast.parse(expression, mode="eval")) if isinstance(node, ast.Name | ast.arg)]
+        nodes = list(ast.walk(ast.parse(expression, mode="eval")))
     except (SyntaxError, ValueError):
         return []
-    local = {n.arg if isinstance(n, ast.arg) else n.id for n in nodes if isinstance(n, ast.arg) or _stores(n)}
-    return list(dict.fromkeys(n.id for n in nodes if isinstance(n, ast.Name) and n.id not in local))
-
-
-def _stores(node: ast.Name) -> bool:
-    return isinstance(node.ctx, ast.Store)
+    names = [node for node in nodes if isinstance(node, ast.Name)]
+    local = {n.arg for n in nodes if isinstance(n, ast.arg)} | {n.id for n in names if isinstance(n.ctx, ast.Store)}
+    return list(dict.fromkeys(name.id for name in names if name.id not in local))
 
 
 def _set_by(shell: Any, text: str) -> tuple[set[str], set[str]]:
@@ -43,42 +37,43 @@ def _set_by(shell: Any, text: str) -> tuple[set[str], set[str]]:
     return set(), set()
 
 
-def left_behind(shell: Any, memory: LastRun | None, expression: str) -> list[str]:
+def left_behind(shell: Any, last: LastRun, expression: str) -> list[str]:
     """Names in the expression whose values from that run the kernel does not have."""
-    if not memory or not memory.cell or memory.run.launch == "kernel":
+    if not last.cell or last.run.launch == "kernel":
         return []
-    assigned, imported = _set_by(shell, memory.cell.text)
+    assigned, imported = _set_by(shell, last.cell.text)
 
     def is_missing(name: str) -> bool:
         if name not in shell.user_ns:
             return name in assigned or name in imported
         # The kernel's value is an older one, unless it has been set since the run.
-        unchanged = memory.name_ids.get(name) == id(shell.user_ns[name])
-        return name in assigned and name not in memory.run.kept and unchanged
+        unchanged = last.name_ids.get(name) == id(shell.user_ns[name])
+        return name in assigned and name not in last.run.kept and unchanged
 
-    return list(filter(is_missing, needed_by(expression)))
+    return list(filter(is_missing, _names_in(expression)))
 
 
-def keep_line(memory: LastRun, names: list[str]) -> str:
+def keep_line(last: LastRun, names: list[str]) -> str:
     """The first line of the cell, with its present flags, that brings these names back."""
-    options = memory.options
+    options = last.options
     assert options
-    if any(name in options.keep and name not in memory.run.kept for name in names):  # it could not be copied
+    if any(name in options.keep and name not in last.run.kept for name in names):  # it could not be copied
         options = dataclasses.replace(options, launch="kernel", keep=[])
     else:
         options = dataclasses.replace(options, keep=list(dict.fromkeys([*options.keep, *names])))
     return " ".join(["%%dlrun", *options.as_flags()])
 
 
-def how_to_keep(memory: LastRun, names: list[str]) -> str:
+def how_to_keep(last: LastRun, names: list[str]) -> str:
     stayed = f"{', '.join(names)} stayed in the subprocess of the last %%dlrun cell."
-    if memory.run.status == "crashed":
+    if last.run.status == "crashed":
         return f"{stayed} That process died, so make {'it' if len(names) == 1 else 'them'} in a cell without %%dlrun."
-    return f"{stayed} Run that cell again with this first line: {keep_line(memory, names)}"
+    return f"{stayed} Run that cell again with this first line: {keep_line(last, names)}"
 
 
 def evaluate(shell: Any, expression: str) -> Any:
-    unknown = [name for name in needed_by(expression) if name not in shell.user_ns and not hasattr(builtins, name)]
+    """The value of a magic's argument. Raises Refusal, with what to do about it, if there is none."""
+    unknown = [name for name in _names_in(expression) if name not in shell.user_ns and not hasattr(builtins, name)]
     if unknown and session.last and (missing := left_behind(shell, session.last, expression)):
         raise Refusal(how_to_keep(session.last, missing))
     if unknown:
@@ -91,8 +86,10 @@ def evaluate(shell: Any, expression: str) -> Any:
 
 
 def stale_warning(shell: Any, expression: str) -> str:
-    older = left_behind(shell, session.last, expression)
-    return f"This used the notebook's own {', '.join(older)}. {how_to_keep(session.last, older)}" if older else ""  # type: ignore[arg-type]
+    """A note for a command that used the kernel's older values of names that the last run set."""
+    if session.last and (older := left_behind(shell, session.last, expression)):
+        return f"This used the notebook's own {', '.join(older)}. {how_to_keep(session.last, older)}"
+    return ""
 
 
 def expressions_for(loader: Loader) -> list[str]:
@@ -101,18 +98,14 @@ def expressions_for(loader: Loader) -> list[str]:
     return [text for text in (source.loader, source.call, fixes.dataset_expression(loader)) if text]
 
 
-def add_keep_hints(shell: Any, memory: LastRun) -> None:
+def add_keep_hints(shell: Any, last: LastRun) -> None:
     """A fix that points to a command also says how to get the names that the command needs."""
-    loaders = {loader.id: loader for loader in memory.run.loaders}
-    for finding in memory.run.problems:
-        wanted = _COMMAND.findall(finding.fix)
-        if "%dlreplay" in finding.fix and finding.loader in loaders:
-            wanted += expressions_for(loaders[finding.loader])[:1]
-        names = list(dict.fromkeys(name for text in wanted for name in left_behind(shell, memory, text)))
-        if names and memory.run.status == "crashed":
-            finding.fix += f"\n{how_to_keep(memory, names)}"
+    for finding in last.run.problems:
+        names = list(dict.fromkeys(name for text in finding.needs for name in left_behind(shell, last, text)))
+        if names and last.run.status == "crashed":
+            finding.fix += f"\n{how_to_keep(last, names)}"
         elif names:
-            line = keep_line(memory, names)
+            line = keep_line(last, names)
             finding.fix += f"\nThat needs {', '.join(names)} in the notebook, so first run this cell again with:"
             finding.fix += fixes.code(line).rstrip()
             finding.evidence["keep"] = line

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from dataclasses import dataclass, field
 
+from dlmagic.diagnose import fixes
 from dlmagic.experiments.verify.changes import FarEnough
 from dlmagic.experiments.verify.experiments import Experiment, blamed, is_failure
 from dlmagic.record.model import Finding, Loader, Run
@@ -100,7 +101,7 @@ def retract(evidence: Evidence, sentence: str) -> None:
     others = [copy.deepcopy(each) for each in evidence.changed[0].problems if each.code not in known]
     for each in others:
         each.evidence["seen"] = f"in a rerun {evidence.experiment.phrase}"
-    finding.title, finding.edit = f"Retracted: {finding.title}", None
+    finding.title, finding.edit, finding.needs = f"Retracted: {finding.title}", None, []
     finding.evidence["retracted"] = True
     if others:
         finding.severity, finding.detail, finding.fix = "info", sentence, ""
@@ -110,6 +111,7 @@ def retract(evidence: Evidence, sentence: str) -> None:
             "The sample is not the cause, so leaving it out will not help. Look at that line for a random draw, or "
             "for state that earlier fetches leave behind. %dlreplay repeats the fetch with its random state."
         )
+        finding.needs = fixes.loader_expressions(evidence.loader)[:1]
     else:
         finding.fix = f"The cause lies elsewhere: it was no different {evidence.experiment.phrase}."
     run.findings = sorted([*others, *run.findings], key=lambda each: _SEVERITIES.index(each.severity))
