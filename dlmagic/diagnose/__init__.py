@@ -38,7 +38,8 @@ def _fold_symptoms(findings: list[Finding]) -> list[Finding]:
     for cause in findings:
         if cause.severity == "info" or not any(cause is kept for kept in remaining):
             continue
-        for symptom in [f for f in remaining if f.code in SYMPTOMS[cause.code] and cause.loader in (f.loader, None)]:
+        explained = SYMPTOMS.get(cause.code, ())
+        for symptom in [f for f in remaining if f.code in explained and cause.loader in (f.loader, None)]:
             position = min(n for n, kept in enumerate(remaining) if kept is cause or kept is symptom)
             remaining = [kept for kept in remaining if kept is not symptom and kept is not cause]
             remaining.insert(position, cause)

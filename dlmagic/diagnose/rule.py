@@ -10,7 +10,6 @@ Its code needs a line in `record/codes.py`, whose place there sets the order. `p
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, ParamSpec, TypeVar, get_args
 
@@ -23,7 +22,7 @@ Code = TypeVar("Code", bound=FindingCode)
 P = ParamSpec("P")
 
 SLOWNESS: tuple[FindingCode, ...] = ("loader-bound", "slow-sample", "worker-startup")
-SYMPTOMS: dict[FindingCode, set[FindingCode]] = defaultdict(set)  # by cause, from each rule's `explains`
+SYMPTOMS: dict[FindingCode, set[FindingCode]] = {}  # by cause, from each rule's `explains`
 
 
 class RuleKind(Generic[Code, P]):
@@ -42,7 +41,7 @@ class RuleKind(Generic[Code, P]):
                 raise LookupError(f"Add {codes[0]!r} to the list for this kind of rule in dlmagic/record/codes.py")
             self.rules[codes[0]].append(rule)
             for code in codes:
-                SYMPTOMS[code].update(explains)
+                SYMPTOMS.setdefault(code, set()).update(explains)
             return rule
 
         return declare

@@ -85,6 +85,75 @@ def test_the_odd_sample_of_a_batch_is_named():
     assert finding.edit.new == "DataLoader(without(rows, {4}), num_workers=2)"
 
 
+@pytest.mark.parametrize(("message", "said"), [("storage that is not resizable", True), ("equal size", False)])
+def test_only_the_error_itself_can_speak_of_resizing(message, said):
+    run, loader = failed("RuntimeError", message, phase="collate")
+    forms = [Variant("Tensor", "array", "uint8", [n], count=n, examples=[Origin(n, file="resized/a")]) for n in (1, 9)]
+    loader.workers[0].failure.fields = [Field("[0]", forms)]
+    assert ("larger than the others" in diagnose(run)[0].detail) == said
+
+
+@pytest.mark.parametrize(
+    ("sampler", "stream", "index", "offered"),
+    [
+        ("RandomSampler", False, 7, True),
+        ("WeightedRandomSampler", False, 7, False),
+        ("RandomSampler", True, 7, False),
+        ("RandomSampler", False, "a key", False),
+    ],
+)
+def test_leaving_a_sample_out_is_offered_only_where_a_subset_would_work(sampler, stream, index, offered):
+    run, loader = failed("OSError", index=index)
+    loader.settings["sampler"], loader.stream = sampler, stream
+    assert ("without(rows, {7})" in diagnose(run)[0].fix) == offered == bool(diagnose(run)[0].edit)
+
+
+def test_a_fix_lists_what_its_commands_need():
+    run, loader = failed("OSError")
+    loader.source.loader = ""
+    assert diagnose(run)[0].needs == ["rows", "DataLoader(rows, num_workers=2)"]  # for %dlscan and for %dlreplay
+
+
+@pytest.mark.parametrize(
+    ("frames", "place"),
+    [
+        ([LINE], "It was in Rows.__getitem__ (cell 2 line 3)."),
+        ([library("a.py")], "It was inside f (a.py line 1)."),
+        ([LINE, library("a.py")], "It was in Rows.__getitem__ (cell 2 line 3), inside f (a.py line 1)."),
+    ],
+)
+def test_where_the_cells_own_process_crashed(frames, place):
+    run, loader = healthy()
+    run.status, run.process.signal, run.process.crash = "crashed", "SIGSEGV", frames
+    loader.waiting, loader.last_index = 0.1, 7
+    [finding] = diagnose(run)
+    assert finding.detail.endswith(place) and "without(rows, {7})" in finding.fix
+
+
+@pytest.mark.parametrize(
+    ("phase", "free", "code"),
+    [("fetch", 900, "worker-crash"), ("fetch", 50, "shm-exhaustion"), ("collate", 900, "shm-exhaustion")],
+)
+def test_a_bus_error_inside_a_fetch_is_put_down_to_shared_memory_only_if_that_is_nearly_full(phase, free, code):
+    run, loader = healthy()
+    run.status = "failed"
+    run.environment.update(shm_bytes=1000 * MB, shm_free=free * MB)
+    loader.workers[0] = replace(loader.workers[0], status="crashed", signal="SIGBUS", phase=phase)
+    assert codes(run) == [code]
+
+
+def test_an_error_from_an_inherited_native_client():
+    run, loader = failed("OperationalError", "database is locked", module="sqlite3")
+    assert codes(run) == ["sample-error"]
+    loader.holdings = [Holding("connection", "dataset.db", "Connection", "Rows", "sqlite3")]
+    assert codes(run) == ["shared-connection"]
+
+
+def test_a_batch_that_the_loop_cannot_unpickle():
+    run, loader = failed("TypeError", phase="receive", frames=[replace(library("queues.py"), source="loads(res)")])
+    assert codes(run) == ["unpicklable-batch"]
+
+
 def share_a_file(loader, used):
     for worker, use in zip(loader.workers, used, strict=True):
         worker.fds = [

@@ -36,9 +36,11 @@ def test_descriptors_warn_only_while_growing_past_half(counts, found):
     [(range(100, 300, 20), ["memory-leak"]), ([100, 300, 500, 500, 500, 500, 501], []), (range(100, 150, 5), [])],
     ids=["steady", "warm-up", "small"],
 )
-def test_memory(megabytes, found):
+@pytest.mark.parametrize("in_the_loop", [False, True])
+def test_memory(megabytes, found, in_the_loop):
     run, loader = healthy()
-    loader.workers[0].history = history("memory", [n * MB for n in megabytes])
+    process = run.process if in_the_loop else loader.workers[0]
+    process.history = history("memory", [n * MB for n in megabytes])
     assert codes(run) == found
 
 

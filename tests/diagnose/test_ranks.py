@@ -1,7 +1,10 @@
 """The rules across ranks, on real loaders: each fault beside the sound jobs that resemble it."""
 
 import itertools
+import os
 import random
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -20,10 +23,29 @@ from torch.utils.data import (
 
 from dlmagic import rank_files
 from dlmagic.record.model import load
-from tests.cli.simulation import simulate
+from dlmagic.supervisor.frontend import Frontend
+from dlmagic.watching import Watch
 
 SIZE = 4
 ACROSS_RANKS = ("rank-overlap", "repeated-randomness", "uneven-batches", "missing-rank")
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def simulate(folder, size, rank_main):
+    """Runs `rank_main(rank)` for each rank in this process, and returns the merged run."""
+    for rank in range(size):
+        with mock.patch.dict(os.environ, WORLD_SIZE=str(size)), Watch(Frontend(), "a simulated rank") as run:
+            rank_main(rank)
+        run.environment.update(rank=rank, world_size=size)
+        run.save(Path(folder, f"{rank}.json"))
+    merged = rank_files.load(folder)
+    bugs = [finding.detail for finding in merged.findings if finding.code == "internal-error"]
+    assert not bugs, bugs[0]
+    return merged
 
 
 class Rows(Dataset):
