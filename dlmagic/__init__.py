@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from dlmagic.errors import FindingsError, LaunchError, RunCrashed, RunError, RunTimeout
 
 if TYPE_CHECKING:
-    from dlmagic.launch.pickling.portable import portable
+    from dlmagic.launch.pickling.definitions import portable
     from dlmagic.magics import load_ipython_extension, unload_ipython_extension
     from dlmagic.record.codec import RecordError
     from dlmagic.record.model import Run, load
@@ -39,7 +39,7 @@ _HOMES = {
     "last_run": "session",
     "load": "record.model",
     "load_ipython_extension": "magics",
-    "portable": "launch.pickling.portable",
+    "portable": "launch.pickling.definitions",
     "unload_ipython_extension": "magics",
     "watch": "watching",
 }

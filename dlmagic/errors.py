@@ -17,6 +17,10 @@ class LaunchError(RunError):
     """The cell cannot be run in the way that was asked."""
 
 
+class CannotSend(Exception):
+    """Something cannot be copied to another process. The message says why."""
+
+
 class FindingsError(AssertionError):
     """Raised by `Run.raise_on_findings`."""
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -33,6 +35,7 @@ class Adapter:
     """
 
     classes: tuple[str, ...] = ()  # such as "PIL.Image.Image"; methods get instances of these and of subclasses
+    settings: tuple[str, ...] = ()  # copied to a new interpreter, such as "PIL.Image.MAX_IMAGE_PIXELS"
     is_table = False  # its instances are data, to be compared as a whole and not field by field
 
     def inner(self, dataset: Any, index: int) -> Inner | None:
@@ -66,6 +69,10 @@ class Adapter:
         """Whether it holds changes that would be lost with its process."""
         return False
 
+    def pickle_recipe(self, handle: Any) -> Any:
+        """A `__reduce__` tuple that opens this handle again in a new interpreter. It may raise `CannotSend`."""
+        return None
+
     def after_fork(self) -> None:
         """Called in the fork of the kernel that runs a cell, to drop what it must not share with the kernel."""
 
@@ -76,3 +83,10 @@ class Adapter:
     def label_lookup_fix(self, error: Error) -> tuple[str, str] | None:
         """Advice and code, if this library raised the KeyError of a lookup by position in data that has labels."""
         return None
+
+
+def closed_file(name: Any = None) -> io.FileIO:
+    """What a handle that was already closed becomes in a new interpreter."""
+    with io.FileIO(os.devnull) as file:
+        file.name = name
+    return file

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from dlmagic.adapters.base import Adapter
+from dlmagic.adapters.base import Adapter, closed_file
 
 
 class Npz(Adapter):
@@ -12,3 +12,6 @@ class Npz(Adapter):
 
     def reopen(self, handle: Any, path: str) -> str:
         return f"numpy.load({path})"
+
+    def pickle_recipe(self, handle: Any) -> Any:
+        return (type(handle), (handle.zip.fp, True, handle.allow_pickle)) if handle.zip else (closed_file, ())

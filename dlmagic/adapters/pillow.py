@@ -11,6 +11,7 @@ from dlmagic.adapters.base import Adapter
 
 class Pillow(Adapter):
     classes = ("PIL.Image.Image",)
+    settings = ("PIL.Image.MAX_IMAGE_PIXELS", "PIL.ImageFile.LOAD_TRUNCATED_IMAGES")
 
     def arrays_in(self, value: Any) -> list[Any]:
         if not vars(value).get("tile"):  # with tiles left, reading it would load it

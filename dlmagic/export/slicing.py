@@ -8,10 +8,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from dlmagic.export import objects, surroundings
-from dlmagic.export.statements import Statement, magic, statements
+from dlmagic.export import resources, statements
+from dlmagic.export.statements import Statement, magic
 from dlmagic.introspect.variables import names_read
 
 _PATH_MAKERS = ("Path", "join", "str", "int", "float", "len", "getenv", "getpass", "input", "abspath", "expanduser")
@@ -20,38 +20,41 @@ _CONTAINERS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetC
 _TAKE_NO_PYTHON = ("!", "env", "set_env", "writefile", "file", "cd", "pip", "conda", "load_ext", "run")
 _REGISTERS_ITSELF = re.compile(r"import (?:\w*plugin|pillow_)\w*")
 
+# A change to a "container" or an "instance" stops at it. Any other "object" may be a part of what it was made from.
+Kind = Literal["constant", "container", "instance", "object", "definition", "module"]
+
 
 class Piece(NamedTuple):
     """A cell, or one statement that can be taken out of it."""
 
     cell: int
-    alone: str = ""
+    standalone: str = ""
 
 
 @dataclass(eq=False)
-class Thing:
+class Value:
     """What a name was bound to."""
 
     pieces: set[Piece]  # that made it or may have changed it
-    kind: str = "object"  # or "constant", "container", "instance" (which owns its attributes), "definition", "module"
-    holds: set[Thing] = field(default_factory=set)
+    kind: Kind = "object"
+    holds: set[Value] = field(default_factory=set)
     texts: set[str] = field(default_factory=set)
     module: str = ""
-    code: ast.stmt | None = None  # with functions in it, which look up `later` when they are called
-    later: list[str] = field(default_factory=list)
+    code: ast.stmt | None = None  # the statement that made it, if that has functions in it
+    free_names: list[str] = field(default_factory=list)  # the names that those look up when they are called
 
 
 def needed_cells(earlier: list[str], cell: str) -> tuple[list[str], int]:
     """The sources to run before `cell`, and how many cells are left out, wholly or but for their imports."""
-    notebook, parsed = _Notebook(), [statements(source) for source in [*earlier, cell]]
-    for number, row in enumerate(parsed):
-        for statement in row:
+    notebook, parsed = _Notebook(), [statements.split(source) for source in [*earlier, cell]]
+    for number, body in enumerate(parsed):
+        for statement in body:
             notebook.read(number, statement)
     needed = notebook.needed_by(Piece(len(earlier)))
     sources, whole = [], 0
-    for number, (source, row) in enumerate(zip(earlier, parsed, strict=False)):
-        parts = [statement.alone for statement in row if statement.alone and Piece(number, statement.alone) in needed]
-        if Piece(number) in needed or 0 < len(parts) == len(row):
+    for number, (source, body) in enumerate(zip(earlier, parsed, strict=False)):
+        parts = [each.standalone for each in body if each.standalone and Piece(number, each.standalone) in needed]
+        if Piece(number) in needed or 0 < len(parts) == len(body):
             sources.append(source)
             whole += 1
         elif parts:
@@ -60,70 +63,71 @@ def needed_cells(earlier: list[str], cell: str) -> tuple[list[str], int]:
 
 
 class _Notebook:
+    """Reads statements in the order in which they ran, and records which pieces each one needs."""
+
     def __init__(self) -> None:
-        self.names: dict[str, Thing] = {}
+        self.names: dict[str, Value] = {}
         self.needs: dict[Piece, set[Piece]] = defaultdict(set)
-        self.mentions: dict[Piece, set[str]] = defaultdict(set)
-        self.affecting: dict[str, set[Piece]] = defaultdict(set)  # by topic
+        self.mentions: dict[Piece, set[resources.Resource]] = defaultdict(set)
+        self.changed_by: dict[resources.Resource, set[Piece]] = defaultdict(set)
         self.binding_any_name: set[Piece] = set()
         # Of the statement being read:
-        self.piece, self.isolated = Piece(0), False
-        self.given: set[Thing] = set()  # these may end up in whatever it makes or changes
-        self.given_texts: set[str] = set()
-        self.entered: set[Thing] = set()  # the definitions that it may call
+        self.piece, self.in_subprocess = Piece(0), False
+        self.inputs: set[Value] = set()  # these may end up in whatever it makes or changes
+        self.input_texts: set[str] = set()
+        self.called: set[Value] = set()  # the definitions that it may call
 
     def needed_by(self, piece: Piece) -> set[Piece]:
         needed: set[Piece] = set()
-        self.mentions[piece] |= surroundings.ALWAYS_MENTIONED
+        self.mentions[piece] |= resources.ALWAYS_MENTIONED
         new = {piece}
         while new:
             needed |= new
-            topics = {topic for each in new for topic in self.mentions[each]}
-            new = set().union(*(self.needs[each] for each in new), *(self.affecting[each] for each in topics)) - needed
+            used = {resource for each in new for resource in self.mentions[each]}
+            new = set().union(*(self.needs[each] for each in new), *(self.changed_by[each] for each in used)) - needed
         return needed
 
     def read(self, cell: int, statement: Statement) -> None:
-        node, self.piece = statement.node, Piece(cell, statement.alone)
+        node, self.piece = statement.node, Piece(cell, statement.standalone)
         self.needs[Piece(cell)].add(self.piece)
         if isinstance(node, ast.Import | ast.ImportFrom):
-            self._import(node, statement.certain)
+            self._import(node, statement.always_runs)
             return
-        parts, every = list(objects.running(node)), _globals_read(node)
-        defines = any(isinstance(part, objects.FUNCTIONS) for part in parts)
+        parts, every = list(statements.executed_nodes(node)), _globals_read(node)
+        defines = any(isinstance(part, statements.FUNCTIONS) for part in parts)
         now = [name for name in every if not defines or any(getattr(part, "id", "") == name for part in parts)]
-        self._need(now, node)
-        self.isolated, self.entered = statement.isolated, set()
-        self.given = self._things(objects.held_by(node).intersection(now))
-        self.given_texts = _texts(node).union(*(thing.texts for thing in self._reach(self.given)))
-        self._run(parts, now, set())
+        self._record_needs(now, node)
+        self.in_subprocess, self.called = statement.in_subprocess, set()
+        self.inputs = self._values(statements.held_by(node).intersection(now))
+        self.input_texts = self._texts_through(node, self.inputs)
+        self._record_effects(parts, now, set())
         if any(map(magic, parts)):  # as in `%dlrun loader`
-            self._use(self._things(now))
+            self._use(self._values(now))
         self._bind(statement, parts, every if defines else None)
 
-    def _things(self, names: Iterable[str]) -> set[Thing]:
+    def _values(self, names: Iterable[str]) -> set[Value]:
         return {self.names[name] for name in names if name in self.names}
 
-    def _reach(self, things: set[Thing]) -> set[Thing]:
-        reached: set[Thing] = set()
-        while things:
-            reached |= things
-            things = set().union(*(thing.holds | self._things(thing.later) for thing in things)) - reached
+    def _reach(self, values: set[Value]) -> set[Value]:
+        reached: set[Value] = set()
+        while values:
+            reached |= values
+            values = set().union(*(value.holds | self._values(value.free_names) for value in values)) - reached
         return reached
 
-    def _need(self, names: list[str], node: ast.AST) -> None:
-        reached = self._reach(self._things(names))
-        self.needs[self.piece].update(*(thing.pieces for thing in reached))
-        looked_up = {*names, *(name for thing in reached for name in thing.later)}
+    def _texts_through(self, node: ast.AST, values: set[Value]) -> set[str]:
+        return _texts(node).union(*(value.texts for value in self._reach(values)))
+
+    def _record_needs(self, names: list[str], node: ast.AST) -> None:
+        reached = self._reach(self._values(names))
+        self.needs[self.piece].update(*(value.pieces for value in reached))
+        looked_up = {*names, *(name for value in reached for name in value.free_names)}
         if looked_up - self.names.keys() - vars(builtins).keys() - {"get_ipython"}:
             self.needs[self.piece] |= self.binding_any_name
-        modules = {thing.module for thing in reached} | {self._resolve(part) for part in ast.walk(node)}
-        modules |= {
-            name
-            for part in ast.walk(node)
-            if isinstance(part, ast.Import | ast.ImportFrom)
-            for _, name in _imports(part)
-        }
-        self.mentions[self.piece] |= surroundings.mentioned(_texts(node), modules - {""})
+        modules = {value.module for value in reached} | {self._resolve(part) for part in ast.walk(node)}
+        imports = (part for part in ast.walk(node) if isinstance(part, ast.Import | ast.ImportFrom))
+        modules |= {name for part in imports for _, name in _imports(part)}
+        self.mentions[self.piece] |= resources.mentioned(_texts(node), modules - {""})
 
     def _resolve(self, node: ast.AST) -> str:
         if isinstance(node, ast.Attribute):
@@ -132,106 +136,98 @@ class _Notebook:
             return self._resolve(node.value)
         return self.names[node.id].module if isinstance(node, ast.Name) and node.id in self.names else ""
 
-    def _run(self, parts: list[ast.AST], visible: list[str], local_texts: set[str]) -> None:
-        """Note what the parts change. Names that are not `visible` are a function's own, and may hold `local_texts`."""
+    def _record_effects(self, parts: list[ast.AST], visible: list[str], local_texts: set[str]) -> None:
+        """Record what the nodes change. Names that are not `visible` are local, and may hold `local_texts`."""
 
         def texts(node: ast.AST) -> set[str]:
-            names = set(_globals_read(node)) if magic(node) else objects.names_in(node)
-            found = _texts(node).union(
-                *(thing.texts for thing in self._reach(self._things(names.intersection(visible))))
-            )
+            names = set(_globals_read(node)) if magic(node) else statements.names_in(node)
+            found = self._texts_through(node, self._values(names.intersection(visible)))
             return found | local_texts if names.difference(visible) else found
 
         for part in parts:
-            for topic in surroundings.affected(part, self._resolve, texts):
-                self.affecting[topic].add(self.piece)
-            for name, depth, callee in objects.touches(part):
-                if name not in visible or not (thing := self.names.get(name)):
+            for resource in resources.changed(part, self._resolve, texts):
+                self.changed_by[resource].add(self.piece)
+            for name, effect, callee in statements.effects(part):
+                if name not in visible or not (value := self.names.get(name)):
                     continue
                 code = self.names[callee].code if callee in self.names else None
-                if depth or (code and objects.changes_its_arguments(code)):
-                    self._change(thing, depth == 2)
+                if effect != "use" or (code and statements.changes_its_arguments(code)):
+                    self._change(value, effect == "change a part")
                 if not callee[:1].isupper():  # a constructor only keeps what it is given
-                    self._use({thing})
+                    self._use({value})
 
-    def _change(self, thing: Thing, deep: bool) -> None:
-        if self.isolated or thing.kind in ("constant", "module"):
+    def _change(self, value: Value, deep: bool) -> None:
+        if self.in_subprocess or value.kind in ("constant", "module"):
             return
-        owner = thing.kind != "object" and not deep
-        for each in {thing} if owner else self._reach({thing}):
-            if each is thing or each.kind not in ("constant", "module", "definition"):
+        owner = value.kind != "object" and not deep
+        for each in {value} if owner else self._reach({value}):
+            if each is value or each.kind not in ("constant", "module", "definition"):
                 each.pieces.add(self.piece)
-        thing.holds |= self.given
-        thing.texts |= self.given_texts
+        value.holds |= self.inputs
+        value.texts |= self.input_texts
 
-    def _use(self, things: set[Thing]) -> None:
-        for thing in self._reach(things) - self.entered:
-            if thing.kind in ("object", "instance") and not self.isolated:
-                thing.pieces.add(self.piece)
-            if thing.code and thing not in self.entered:
-                self.entered.add(thing)
-                self._call(thing.code, thing.later)
+    def _use(self, values: set[Value]) -> None:
+        for value in self._reach(values) - self.called:
+            if value.kind in ("object", "instance") and not self.in_subprocess:
+                value.pieces.add(self.piece)
+            if value.code and value not in self.called:
+                self.called.add(value)
+                self._call(value.code, value.free_names)
 
-    def _call(self, code: ast.stmt, later: list[str]) -> None:
+    def _call(self, code: ast.stmt, free_names: list[str]) -> None:
         parts = list(ast.walk(code))
-        self._run(parts, later, self.given_texts | _texts(code))
+        self._record_effects(parts, free_names, self.input_texts | _texts(code))
         for name in (name for part in parts if isinstance(part, ast.Global) for name in part.names):
-            self._set(name, Thing({self.piece}, holds=self._things(later) | self.given), certain=False)
+            self._set(name, Value({self.piece}, holds=self._values(free_names) | self.inputs), always_runs=False)
 
-    def _import(self, node: ast.Import | ast.ImportFrom, certain: bool) -> None:
+    def _import(self, node: ast.Import | ast.ImportFrom, always_runs: bool) -> None:
         for name, module in _imports(node):
-            self.mentions[self.piece] |= surroundings.mentioned(set(), {module})
+            self.mentions[self.piece] |= resources.mentioned(set(), {module})
             if name == "*":
                 self.binding_any_name.add(self.piece)
                 continue
             whole = isinstance(node, ast.Import) and all(each.asname != name for each in node.names)
-            thing = Thing({self.piece}, "module", module=name if whole else module)
-            self._set(name, thing, certain and not (whole and module != name))
-        if _REGISTERS_ITSELF.fullmatch(self.piece.alone):
-            self.affecting[surroundings.EVERYTHING].add(self.piece)
+            value = Value({self.piece}, "module", module=name if whole else module)
+            self._set(name, value, always_runs and not (whole and module != name))
+        if _REGISTERS_ITSELF.fullmatch(self.piece.standalone):
+            self.changed_by[resources.PROCESS].add(self.piece)
 
-    def _bind(self, statement: Statement, parts: list[ast.AST], later: list[str] | None) -> None:
-        node = statement.node
+    def _bind(self, statement: Statement, parts: list[ast.AST], free_names: list[str] | None) -> None:
+        node, kind = statement.node, self._kind(getattr(statement.node, "value", None))
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             names, kind = [node.name], "definition"
         else:
-            inner = {
-                name for part in parts if isinstance(part, ast.comprehension) for name in objects.names_in(part.target)
-            }
+            loops = [part.target for part in parts if isinstance(part, ast.comprehension)]
+            local = statements.names_in(*loops) - statements.names_in(*getattr(node, "targets", []))
             stored = (part.id for part in parts if isinstance(part, ast.Name) and not isinstance(part.ctx, ast.Load))
-            names = [name for name in stored if name not in inner or name in objects.names_in(_targets(node))]
-            kind = self._kind(getattr(node, "value", None))
+            names = [name for name in stored if name not in local]
         if isinstance(node, ast.Delete):  # which may close a file, or end a loader's workers
-            self._use(self._things(names))
+            self._use(self._values(names))
         if any(getattr(part, "id", "") in ("exec", "globals") for part in parts):
             self.binding_any_name.add(self.piece)
         for name in names:
-            thing = Thing({self.piece}, kind, set(self.given), _texts(node))
-            if later is not None:
-                thing.code, thing.later = node, later
-            self._set(name, thing, statement.certain)
+            value = Value({self.piece}, kind, set(self.inputs), _texts(node))
+            if free_names is not None:
+                value.code, value.free_names = node, free_names
+            self._set(name, value, statement.always_runs)
 
-    def _set(self, name: str, thing: Thing, certain: bool) -> None:
-        if not certain and (earlier := self.names.get(name)):
-            thing.holds.add(earlier)
-        self.names[name] = thing
+    def _set(self, name: str, value: Value, always_runs: bool) -> None:
+        if not always_runs and (earlier := self.names.get(name)):
+            value.holds.add(earlier)
+        self.names[name] = value
 
-    def _kind(self, value: ast.expr | None) -> str:
-        called = objects.called_name(value)
-        if value is None or called in ("len", "int"):
+    def _kind(self, expression: ast.expr | None) -> Kind:
+        called = statements.called_name(expression)
+        if expression is None or called in ("len", "int"):
             return "constant"
-        if isinstance(value, _CONTAINERS) or called in ("list", "dict", "set", "sorted"):
+        if isinstance(expression, _CONTAINERS) or called in ("list", "dict", "set", "sorted"):
             return "container"
-        parts = list(ast.walk(value))
-        plain = all(thing.kind in ("constant", "module") for thing in self.given)
-        calls = {objects.called_name(part) for part in parts} - {"", *_PATH_MAKERS}
+        parts = list(ast.walk(expression))
+        plain = all(value.kind in ("constant", "module") for value in self.inputs)
+        calls = {statements.called_name(part) for part in parts} - {"", *_PATH_MAKERS}
         if plain and not any(isinstance(part, _CONTAINERS) for part in parts) and all(map(_TEMPORARY.fullmatch, calls)):
             return "constant"
         return "instance" if called[:1].isupper() else "object"
-
-
-def _targets(node: ast.stmt) -> ast.AST:
-    return ast.Tuple(getattr(node, "targets", []))
 
 
 def _imports(node: ast.Import | ast.ImportFrom) -> list[tuple[str, str]]:
@@ -248,7 +244,7 @@ def _globals_read(node: ast.AST) -> list[str]:
 
 
 def _texts(node: ast.AST) -> set[str]:
-    """A temporary folder has no name in the code, so it is given one."""
+    """The strings in the code. A temporary folder has no name there, so it is given one."""
     parts = list(ast.walk(node))
     strings = {part.value for part in parts if isinstance(part, ast.Constant) and isinstance(part.value, str)}
-    return strings | {f"<{id(part)}>" for part in parts if _TEMPORARY.fullmatch(objects.called_name(part))}
+    return strings | {f"<{id(part)}>" for part in parts if _TEMPORARY.fullmatch(statements.called_name(part))}

@@ -6,12 +6,11 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from dlmagic.errors import LaunchError
+from dlmagic.errors import CannotSend, LaunchError
 from dlmagic.introspect import objects, variables
 from dlmagic.launch import kernel
 from dlmagic.launch.cell import Cell
 from dlmagic.launch.fork import forking, safety
-from dlmagic.launch.pickling.files import CannotSend
 from dlmagic.launch.reach import threads, writers
 from dlmagic.launch.reach.walk import Reach
 from dlmagic.probe.loop import iterator_watch

@@ -28,3 +28,14 @@ def fill_standard_descriptors() -> None:
             os.fstat(fd)
         except OSError:
             os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
+
+
+def reopen(fd: int, path: str, flags: int, position: int = 0, inheritable: bool = True) -> None:
+    """Make the descriptor `fd` refer to a new opening of `path`."""
+    opened = os.open(path, flags)
+    try:
+        if position:
+            os.lseek(opened, position, os.SEEK_SET)
+        os.dup2(opened, fd, inheritable)
+    finally:
+        os.close(opened)

@@ -7,6 +7,7 @@ def test_a_live_iterator_is_used_in_the_kernel(notebook):
     record = notebook.record()
     assert record["launch"] == "kernel"
     assert record["launch_reason"].startswith("held['batches'] is an iterator")
+    assert "cannot travel" in notebook.run("%%dlrun --launch fresh\nnext(held['batches'])").error
     notebook.ok("%%dlrun\nheld = None\nprint(held)")
     assert notebook.record()["launch"] == "fork"
 

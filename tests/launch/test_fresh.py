@@ -39,7 +39,9 @@ def test_gets_the_kernels_state_and_only_the_names_it_needs(start_notebook, tmp_
     (tmp_path / "code" / "config.py").write_text("SIZE = 1")
     notebook = start_notebook()
     notebook.ok("""
-        import logging, xml.dom.minidom
+        import logging, xml.dom.minidom, PIL.ImageFile
+        PIL.Image.MAX_IMAGE_PIXELS, PIL.ImageFile.LOAD_TRUNCATED_IMAGES = 7, True
+        torch.set_printoptions(precision=2)
         sys.path.append("code")
         import config
         config.SIZE, os.environ["FLAVOUR"] = 5, "mint"
@@ -64,6 +66,7 @@ def test_gets_the_kernels_state_and_only_the_names_it_needs(start_notebook, tmp_
         print(random.random(), np.random.rand(), torch.rand(1), torch.get_num_threads(), shared.is_shared())
         print(torch.multiprocessing.get_sharing_strategy(), torch.multiprocessing.get_start_method())
         print(optimizer.param_groups[0]["params"][0] is model.weight)
+        print(PIL.Image.MAX_IMAGE_PIXELS, PIL.ImageFile.LOAD_TRUNCATED_IMAGES)
         logging.info("too")
     """.replace("\n        ", "\n")
     fresh = notebook.ok(f"{FRESH} --quiet{state}")
@@ -94,7 +97,7 @@ def test_open_files_are_reopened_where_they_were(notebook):
     reads = (
         "print(text.read(), raw.read(), packed.read(), deleted.read(), archive.read('a.txt'), npz['x'], hdf[:],"
         " tar.extractfile('a.txt').read(), repr(rows), rows.filename, mapped.readline(), os.read(data_fd, 9),"
-        " closed.closed, closed_gzip.closed)"
+        " closed.closed, closed_gzip.closed, h5 is not None)"
     )
     fresh = notebook.ok(f"{FRESH} --quiet\nlog.write('during ')\n{reads}")
     assert fresh.stdout == notebook.ok(reads).stdout
@@ -162,9 +165,17 @@ def test_what_cannot_be_rebuilt_is_named(notebook):
 
 
 def test_a_change_that_could_hide_a_fault_is_reported(notebook):
-    notebook.ok("import threading\nguards = {'read': threading.Lock()}\nguards['read'].acquire()")
+    notebook.ok("""
+        import threading
+        guards, stop = {'read': threading.Lock()}, threading.Event()
+        guards['read'].acquire()
+        threading.Thread(target=lambda: stop.wait(), name="refresher", daemon=True).start()
+    """)
     result = notebook.ok(f"{FRESH}\nassert not guards['read'].locked()")
-    assert "guards['read'] is a lock that was held" in notes(notebook)["launch-differs"]["title"]
+    note = notes(notebook)["launch-differs"]
+    notebook.ok("stop.set()")
+    assert "guards['read'] is a lock that was held" in note["title"]
+    assert note["detail"] == "Also, the thread refresher is not running."
     assert "could hide a fault" in result.report
 
 

@@ -20,7 +20,6 @@ from typing import Any
 from dlmagic import adapters
 from dlmagic.introspect import descriptors, holdings
 from dlmagic.launch.fork import safety
-from dlmagic.launch.pickling.files import reopen
 from dlmagic.launch.reach import threads, writers
 from dlmagic.launch.reach.walk import Reach
 from dlmagic.probe.loop import iterator_watch
@@ -62,7 +61,7 @@ class Isolation:
         for fd in {*self._files, *self._read_only}:
             with suppress(OSError):
                 give_own_position(fd, fd in self._read_only)
-        reopen(0, os.devnull, os.O_RDONLY)
+        fds.reopen(0, os.devnull, os.O_RDONLY)
         signal.set_wakeup_fd(-1)
         asyncio._set_running_loop(None)
         _disarm_finalisers()
@@ -103,7 +102,7 @@ def give_own_position(fd: int, read_only: bool = False) -> None:
 
     kept = os.O_DIRECT if read_only else os.O_ACCMODE | os.O_APPEND | os.O_DIRECT
     flags, position = fcntl.fcntl(fd, fcntl.F_GETFL) & kept, os.lseek(fd, 0, os.SEEK_CUR)
-    reopen(fd, f"/proc/self/fd/{fd}", flags, position, os.get_inheritable(fd))
+    fds.reopen(fd, f"/proc/self/fd/{fd}", flags, position, os.get_inheritable(fd))
 
 
 def _disarm_finalisers() -> None:

@@ -11,13 +11,13 @@ import threading
 from dataclasses import dataclass
 from typing import IO, Any, NoReturn
 
+from dlmagic.errors import CannotSend
 from dlmagic.introspect import code
 from dlmagic.launch.cell import Cell
 from dlmagic.launch.fork import safety
 from dlmagic.launch.fresh.payload import ADVICE, OpenDescriptor, Payload, receive
 from dlmagic.launch.keep.receiving import Handover
-from dlmagic.launch.pickling.files import CannotSend, reopen
-from dlmagic.launch.reach import writers
+from dlmagic.launch.reach import threads, writers
 from dlmagic.launch.subprocess import child, process_group
 from dlmagic.launch.subprocess.parent import Child, supervise
 from dlmagic.record.model import Finding
@@ -48,7 +48,8 @@ class Startup:
 def launch(payload: Payload, shell: Any, cell: Cell, supervisor: Supervisor) -> None:
     in_jupyter, cuda_driver = hasattr(shell, "kernel"), safety.cuda_driver_is_initialised()
     startup = Startup(cell, supervisor.options, supervisor.invitation, payload.descriptors, in_jupyter, cuda_driver)
-    if differences := payload.differences + _threads_left_behind():
+    users = [each.thread.name for each in threads.running() if each.is_users or code.is_user_class(type(each.thread))]
+    if differences := payload.differences + [f"the thread {name} is not running" for name in users[:3]]:
         supervisor.run.notes.append(_differences_note(differences))
         supervisor.run.unchecked.append("faults that depend on what the new interpreter lacks (see the note)")
     streams.flush_standard()
@@ -88,14 +89,6 @@ def _send(stream: IO[bytes], startup: Startup, payload: Payload) -> None:
         payload.send(stream)
 
 
-def _threads_left_behind() -> list[str]:
-    def is_users(thread: threading.Thread) -> bool:
-        body = getattr(getattr(thread, "_target", None), "__code__", None)
-        return code.is_user_class(type(thread)) or (body is not None and code.is_user_file(body.co_filename))
-
-    return [f"the thread {thread.name} is not running" for thread in filter(is_users, threading.enumerate())][:3]
-
-
 def _differences_note(differences: list[str]) -> Finding:
     title = f"The new interpreter differs from the kernel in a way that could hide a fault: {differences[0]}."
     detail = " ".join(f"Also, {difference}." for difference in differences[1:])
@@ -114,7 +107,7 @@ def main() -> NoReturn:
     fds.fill_standard_descriptors()
     link = channel.connect(startup.invitation, capture=True)
     for fd, opened in startup.descriptors.items():
-        reopen(fd, *opened)
+        fds.reopen(fd, *opened)
     shell, cell = _make_shell(startup, link), startup.cell
     if startup.cuda_driver:  # so that forked workers fail here as they would in the kernel
         safety.initialise_cuda_driver()
@@ -127,7 +120,7 @@ def main() -> NoReturn:
     except CannotSend as error:
         message = f"{error}. {ADVICE}"
         cell = Cell("", prelude=f"import dlmagic; raise dlmagic.LaunchError({message!r})")
-    reopen(0, os.devnull, os.O_RDONLY)
+    fds.reopen(0, os.devnull, os.O_RDONLY)
     child.run(shell, cell, startup.options, link, startup.invitation, handover, files)
 
 

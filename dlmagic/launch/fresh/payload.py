@@ -15,12 +15,12 @@ from collections.abc import Iterable, Iterator
 from types import FunctionType, ModuleType
 from typing import IO, Any, NamedTuple
 
+from dlmagic.errors import CannotSend
 from dlmagic.introspect import code, descriptors, objects
 from dlmagic.introspect.walk import Node, Walk
 from dlmagic.launch.fresh import settings
-from dlmagic.launch.pickling import arrays, files, portable
-from dlmagic.launch.pickling.definitions import DefinitionPickler, reduce_weak
-from dlmagic.launch.pickling.files import CannotSend
+from dlmagic.launch.pickling import arrays, files
+from dlmagic.launch.pickling.definitions import DefinitionPickler, install_pickler, reduce_weak
 
 ADVICE = "Make it inside the cell, or use --launch kernel."  # for what cannot be sent
 _LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
@@ -107,16 +107,14 @@ class Payload:
         self._modules |= {module.__name__: settings.plain_globals(module) for module in own}
         self._settings = settings.capture()
         self.size = self._data.tell() + sum(size for _, size in self._buffers.layout)
-        self.on_device = [f"{self._path_of(t, 'a tensor')} is on {t.device}" for t in pickler.on_device[:1]]
-        self.differences = [
-            f"{self._path_of(v, f'a {type(v).__name__}')} {how}" for how, v in pickler.differences.items()
-        ]
+        self.on_device = [f"{self._path_of(each, 'tensor')} is on {each.device}" for each in pickler.on_device[:1]]
+        self.differences = [f"{self._path_of(value)} {how}" for how, value in pickler.differences.items()]
         if own:
             names = ", ".join(module.__name__ for module in own[:5])
             self.differences.append(f"{names} is imported anew, and keeps only its numbers, strings and paths")
 
-    def _path_of(self, value: Any, otherwise: str) -> str:
-        return self._nodes[id(value)].path if id(value) in self._nodes else otherwise
+    def _path_of(self, value: Any, noun: str = "") -> str:
+        return self._nodes[id(value)].path if id(value) in self._nodes else f"a {noun or type(value).__name__}"
 
     def table(self) -> dict[int, Any]:
         """The objects that were sent, under the keys that `receive` gives their copies."""
@@ -151,7 +149,7 @@ def receive(stream: IO[bytes], namespace: dict[str, Any]) -> dict[int, Any]:
     for number, handler in namespace.pop(_SIGNAL_HANDLERS).items():
         signal.signal(number, handler)
     settings.restore(captured)  # last, since rebuilding may draw random numbers
-    portable.install_pickler()
+    install_pickler()
     return dict(unpickler.memo.copy())
 
 

@@ -14,6 +14,7 @@ from pathlib import PurePath
 from types import ModuleType
 from typing import Any
 
+from dlmagic import adapters
 from dlmagic.introspect import objects
 from dlmagic.introspect.walk import Walk
 from dlmagic.system.patching import Patches
@@ -139,9 +140,9 @@ _SETTINGS: dict[str, list[_Setting]] = {
     "torch.backends.cuda": [
         _functions(f"{kind}_sdp_enabled", f"enable_{kind}_sdp") for kind in ("flash", "mem_efficient", "math", "cudnn")
     ],
-    "PIL.Image": [_attribute("MAX_IMAGE_PIXELS")],
-    "PIL.ImageFile": [_attribute("LOAD_TRUNCATED_IMAGES")],
 }
+for _module, _, _name in (path.rpartition(".") for adapter in adapters.ALL for path in adapter.settings):
+    _SETTINGS.setdefault(_module, []).append(_attribute(_name))
 
 
 def capture() -> Captured:

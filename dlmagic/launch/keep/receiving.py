@@ -36,7 +36,7 @@ class Handover(NamedTuple):
 
 
 @contextlib.contextmanager
-def handover(table: Table) -> Iterator[Handover]:
+def open_handover(table: Table) -> Iterator[Handover]:
     in_memory = proc.HAS_PROC and hasattr(os, "memfd_create")  # which a full disk does not stop
     fd, path = (os.memfd_create("dlmagic-keep"), "") if in_memory else tempfile.mkstemp(prefix="dlmagic-")
     fds.own_descriptors.add(fd)
@@ -48,7 +48,7 @@ def handover(table: Table) -> Iterator[Handover]:
             os.unlink(path)
 
 
-def take_over(given: Handover, sent: Kept | None, names: list[str], namespace: dict[str, Any], run: Run) -> None:
+def update_notebook(given: Handover, sent: Kept | None, names: list[str], namespace: dict[str, Any], run: Run) -> None:
     """Apply what the subprocess sent, and record which names arrived and what did not."""
     left = sent.left if sent else dict.fromkeys(names, "the cell's process ended before it could send it")
     if sent and sent.start is not None:

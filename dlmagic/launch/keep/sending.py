@@ -11,16 +11,9 @@ from types import FunctionType
 from typing import IO, Any
 
 from dlmagic.introspect import arrays, code, generators, objects
+from dlmagic.launch.keep import receiving
 from dlmagic.launch.keep.kinds import Kind, is_copied, kind_of, torchscript_tensors, variables
-from dlmagic.launch.keep.receiving import (
-    Handover,
-    MemoryUpdate,
-    ObjectUpdate,
-    Reference,
-    builtin_base,
-    bytes_of,
-    error_text,
-)
+from dlmagic.launch.keep.receiving import Handover, MemoryUpdate, ObjectUpdate, Reference
 from dlmagic.launch.pickling.arrays import Buffers
 from dlmagic.launch.pickling.definitions import ValuePickler, reduce_weak
 from dlmagic.system import proc
@@ -101,7 +94,7 @@ def send(names: list[str], snapshot: Snapshot, copied: list[Any]) -> Kept:
         with open(snapshot.handover.path, "wb") as file:
             return _Sender(snapshot, file, careful=True).write(names, copied)
     except Exception as error:
-        return Kept(dict.fromkeys(names, error_text(error)))
+        return Kept(dict.fromkeys(names, receiving.error_text(error)))
 
 
 class _Sender:
@@ -142,7 +135,7 @@ class _Sender:
             if self._careful and type(value) not in objects.SCALARS:
                 _Pickler(io.BytesIO(), self._snapshot).dump(value)
         except Exception as error:
-            self._left_out.update({name: error_text(error)} if name else {})
+            self._left_out.update({name: receiving.error_text(error)} if name else {})
             return False
         return True
 
@@ -167,7 +160,7 @@ class _Sender:
         return [update, memory]
 
     def _write_memory(self, value: Any) -> MemoryUpdate:
-        return MemoryUpdate(value, self._file.tell(), self._file.write(bytes_of(value).data))
+        return MemoryUpdate(value, self._file.tell(), self._file.write(receiving.bytes_of(value).data))
 
     def _add_attributes(self, update: ObjectUpdate) -> None:
         value = update.target
@@ -210,7 +203,7 @@ def _contents(value: Any, kind: Kind) -> Any:
         return None if value.closed else value.__getstate__()
     if kind == "native":
         return generators.get_state(value) if generators.is_generator(value) else None
-    base = builtin_base(value)
+    base = receiving.builtin_base(value)
     return base and list(base.items(value) if issubclass(base, dict) else base.__iter__(value))
 
 

@@ -9,6 +9,7 @@ import pickle
 import sys
 from typing import IO, Any, Literal
 
+from dlmagic.errors import CannotSend
 from dlmagic.introspect import arrays, objects
 from dlmagic.launch.pickling import files
 
@@ -102,10 +103,10 @@ def _reduce_array(array: Any, numpy: Any) -> Any:
 def _reduce_memmap(array: Any) -> Any:
     path = os.fspath(array.filename)
     if not os.path.isfile(path):
-        raise files.CannotSend(f"{path} has been moved or deleted since it was mapped")
+        raise CannotSend(f"{path} has been moved or deleted since it was mapped")
     files.check_not_shrunk(path, array.offset + array.nbytes)
     if array.mode == "c":
-        raise files.CannotSend("it is a copy-on-write memory map, whose changes are in no file")
+        raise CannotSend("it is a copy-on-write memory map, whose changes are in no file")
     mode, order = "r" if array.mode == "r" else "r+", "C" if array.flags.c_contiguous else "F"
     return type(array), (path, array.dtype, mode, array.offset, array.shape, order)
 

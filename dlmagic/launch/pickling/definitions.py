@@ -1,4 +1,4 @@
-"""Picklers that send the notebook's classes and functions by value."""
+"""Sending the notebook's classes and functions by value: to a new interpreter, or by `portable` to spawned workers."""
 
 from __future__ import annotations
 
@@ -7,24 +7,31 @@ import importlib
 import io
 import linecache
 import marshal
+import multiprocessing.reduction
+import operator
 import os
+import pickle
 import sys
 import weakref
 from collections.abc import Callable, Mapping
 from types import CodeType, FunctionType, ModuleType
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import cloudpickle
 
 from dlmagic.introspect import frames
+from dlmagic.introspect.walk import Walk
 
+T = TypeVar("T")
+_WALK_LIMIT = 50_000
+_plain_dump = multiprocessing.reduction.dump
 _CACHED_FUNCTION = type(functools.lru_cache(print))
 
 # What dlmagic.portable has registered in this process, by id: a metaclass may make its classes unhashable.
-portable_definitions: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_portable: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
-def is_definition(value: Any) -> bool:
+def _is_definition(value: Any) -> bool:
     """Whether it is a class or function that another process could not import."""
     if not issubclass(type(value), (type, FunctionType, _CACHED_FUNCTION)):
         return False
@@ -83,16 +90,16 @@ class DefinitionPickler(ValuePickler):
             return _load_code, (marshal.dumps(value), self._source_of(value))
         if cls is functools.cached_property:  # it holds a lock before Python 3.12
             return cls, (value.func,), {"attrname": value.attrname}
-        if cls is _CACHED_FUNCTION and is_definition(value):
+        if cls is _CACHED_FUNCTION and _is_definition(value):
             reduced = _with_lru_cache, (value.__wrapped__, value.cache_parameters())
         else:
             reduced = super().reducer_override(value)
-        if reduced is NotImplemented or not is_definition(value):
+        if reduced is NotImplemented or not _is_definition(value):
             return reduced
         make, arguments, *rest = reduced
         name = value.__name__
         bound = self._namespace.get(name) is value
-        return (_define, (make, arguments, name if bound else None, id(value) in portable_definitions), *rest)
+        return (_define, (make, arguments, name if bound else None, id(value) in _portable), *rest)
 
     def _source_of(self, body: CodeType) -> _Call | None:
         file = body.co_filename
@@ -125,5 +132,59 @@ def _define(make: Callable[..., Any], arguments: tuple[Any, ...], name: str | No
     if name:
         _main_namespace()[name] = definition
     if is_portable:
-        portable_definitions[id(definition)] = definition
+        _portable[id(definition)] = definition
     return definition
+
+
+def portable(obj: T) -> T:
+    """Let workers started by spawn or forkserver use what the notebook has defined. Returns `obj` itself.
+
+        loader = DataLoader(dlmagic.portable(dataset), collate_fn=dlmagic.portable(collate), num_workers=4)
+
+    It takes a dataset, a function, a class, a whole loader, or anything that holds them, and also works
+    as a decorator. The classes and functions that it reaches then travel by value, with the globals that
+    they use, as those are when the workers start.
+    """
+    walk = Walk({"obj": obj}, limit=_WALK_LIMIT)
+    for value in (*walk.classes, *(node.value for node in walk.nodes)):
+        for candidate in filter(_is_definition, (value, type(value))):
+            _portable[id(candidate)] = candidate
+    install_pickler()
+    return obj
+
+
+def install_pickler() -> None:
+    """Replace the pickler that multiprocessing starts processes with. Batches and queues do not use it."""
+    if _portable:
+        multiprocessing.reduction.dump = _dump  # type: ignore[assignment]
+
+
+def _dump(obj: Any, file: IO[bytes], protocol: int | None = None) -> None:
+    if _portable:
+        _ProcessPickler(file, protocol or pickle.DEFAULT_PROTOCOL).dump(obj)
+    else:
+        _plain_dump(obj, file, protocol)
+
+
+class _EndMarker:
+    """Follows a portable object in the pickle, to mark where its parts end."""
+
+
+class _ProcessPickler(DefinitionPickler):
+    """Sends by value what is registered and all that is part of it. The rest fails or succeeds as it would have."""
+
+    def __init__(self, file: IO[bytes], protocol: int) -> None:
+        reducers = multiprocessing.reduction.ForkingPickler(io.BytesIO()).dispatch_table  # for shared memory and pipes
+        super().__init__(file, vars(sys.modules["__main__"]), reducers=reducers, protocol=protocol)
+        self._inside = False
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is _EndMarker:
+            self._inside = False
+            return tuple, ()
+        if self._inside:
+            return super().reducer_override(value)
+        if id(value) in _portable or id(type(value)) in _portable:
+            self._inside = True
+            return operator.getitem, ((value, _EndMarker()), 0)
+        return NotImplemented

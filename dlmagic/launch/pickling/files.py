@@ -14,15 +14,13 @@ import sys
 import tempfile
 from typing import Any
 
-from dlmagic.introspect import objects
+from dlmagic.adapters.base import closed_file
+from dlmagic.errors import CannotSend
+from dlmagic.introspect import code
 from dlmagic.system import proc
 
 _BUFFERED = (io.BufferedReader, io.BufferedWriter, io.BufferedRandom)
 _COMPRESSED: dict[type, str] = {gzip.GzipFile: "fileobj", bz2.BZ2File: "_fp", lzma.LZMAFile: "_fp"}
-
-
-class CannotSend(Exception):
-    """Something cannot be copied to another process. The message says why."""
 
 
 def path_of(fd: int, name: Any = None) -> str:
@@ -40,17 +38,6 @@ def path_of(fd: int, name: Any = None) -> str:
     raise CannotSend("its file has no name, or has been moved or deleted")
 
 
-def reopen(fd: int, path: str, flags: int, position: int = 0, inheritable: bool = True) -> None:
-    """Make the descriptor `fd` refer to a new opening of `path`."""
-    opened = os.open(path, flags)
-    try:
-        if position:
-            os.lseek(opened, position, os.SEEK_SET)
-        os.dup2(opened, fd, inheritable)
-    finally:
-        os.close(opened)
-
-
 def reduce(value: Any) -> Any:
     """The pickle recipe of an open file, or None for anything else."""
     cls = type(value)
@@ -58,7 +45,7 @@ def reduce(value: Any) -> Any:
         if value is getattr(sys, name):
             return getattr, (sys, name)
     if (cls in (io.FileIO, io.TextIOWrapper, *_BUFFERED) or cls in _COMPRESSED) and value.closed:
-        return _closed_file, (getattr(value, "name", None) if cls not in _COMPRESSED else None,)  # left by a `with`
+        return closed_file, (getattr(value, "name", None) if cls not in _COMPRESSED else None,)  # left by a `with`
     if cls is io.FileIO:
         return _open_raw, (path_of(value.fileno(), value.name), value.mode, value.tell(), value.name)
     if cls in _BUFFERED:
@@ -76,9 +63,7 @@ def reduce(value: Any) -> Any:
         return cls, (value.file, value.name, False)  # deleting it stays the kernel's business
     if cls is mmap.mmap:
         return _reduce_map(value)
-    if objects.is_a(value, "numpy.lib.npyio", "NpzFile") or objects.is_a(value, "numpy.lib._npyio_impl", "NpzFile"):
-        return (cls, (value.zip.fp, True, value.allow_pickle)) if value.zip else (_closed_file, (None,))
-    return _reduce_hdf5(value) if objects.is_a(value, "h5py", "HLObject") else None
+    return code.adapter_for(cls).pickle_recipe(value)
 
 
 def _text_position(file: io.TextIOWrapper) -> int:
@@ -88,20 +73,11 @@ def _text_position(file: io.TextIOWrapper) -> int:
         raise CannotSend("Python hides the position of a text file that next() or a for loop has read") from None
 
 
-def _reduce_hdf5(value: Any) -> Any:
-    if not value:
-        return _closed_file, (None,)
-    if value.file.mode != "r":
-        raise CannotSend("HDF5 locks a file that is open for writing")
-    member = None if objects.is_a(value, "h5py", "File") else value.name
-    return _open_hdf5, (os.path.abspath(value.file.filename), member)
-
-
 def _reduce_map(value: mmap.mmap) -> Any:
     import numpy
 
     if value.closed:
-        return _closed_file, (None,)
+        return closed_file, ()
     mapping = proc.mapping_at(numpy.frombuffer(value, "B").ctypes.data)
     if not mapping or not os.path.isfile(mapping[0]):
         raise CannotSend("the file behind this memory map is not known")
@@ -115,12 +91,6 @@ def _reduce_map(value: mmap.mmap) -> Any:
 def check_not_shrunk(path: str, end: int) -> None:
     if os.path.getsize(path) < end:
         raise CannotSend(f"{path} is now shorter than its memory map, so reading the end would be a bus error")
-
-
-def _closed_file(name: Any) -> io.FileIO:
-    with io.FileIO(os.devnull) as file:
-        file.name = name
-    return file
 
 
 def _open_raw(path: str, mode: str, position: int, name: Any) -> io.FileIO:
@@ -150,10 +120,3 @@ def _open_map(path: str, length: int, offset: int, writable: bool, position: int
         mapped = mmap.mmap(file.fileno(), length, access=access, offset=offset)
     mapped.seek(position)
     return mapped
-
-
-def _open_hdf5(path: str, member: str | None) -> Any:
-    import h5py
-
-    file = h5py.File(path, "r")
-    return file[member] if member else file

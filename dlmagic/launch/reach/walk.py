@@ -49,8 +49,13 @@ class Reach(Walk):
         values = (self.source, *constants, *(node.value for node in self.nodes))
         return [os.fspath(each) for each in values if type(each) is str or objects.is_a(each, "pathlib", "PurePath")]
 
-    def _is_opaque(self, cls: type) -> bool:
-        return _is_opaque(cls)
+    @staticmethod
+    @code.per_class
+    def _is_opaque(cls: type) -> bool:
+        package = code.module_of(cls).partition(".")[0]
+        if not walk.is_opaque(cls) or package in ("logging", "threading", "tqdm"):
+            return False
+        return package in (*_JUPYTER, "torch") or not any(code.lookup(cls, name) for name in CLOSING_METHODS)
 
     def _can_wait(self, value: Any) -> bool:
         return bool(objects.container_base(type(value))) and objects.size(value) > _FEW
@@ -163,14 +168,6 @@ def _is_worth_visiting(node: Node) -> bool:
     if cls in objects.SCALARS:
         return cls is str
     return "hook" not in node.name or not objects.container_base(cls) or objects.size(node.value) > 0
-
-
-@code.per_class
-def _is_opaque(cls: type) -> bool:
-    package = code.module_of(cls).partition(".")[0]
-    if not walk.is_opaque(cls) or package in ("logging", "threading", "tqdm"):
-        return False
-    return package in (*_JUPYTER, "torch") or not any(code.lookup(cls, name) for name in CLOSING_METHODS)
 
 
 def _imports(source: str) -> list[str]:

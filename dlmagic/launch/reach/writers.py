@@ -194,7 +194,7 @@ def _native_writer(reach: Reach) -> Writer | None:
     files = open_for_writing()
     for node in reach.nodes if files else ():
         files.pop(node.value.fileno() if type(node.value) is io.FileIO and not node.value.closed else -1, None)
-    handles = (node for node in reach.nodes if is_native_handle(type(node.value)))
+    handles = (node for node in reach.nodes if closes_natively(type(node.value)))
     handle = next((node for node in handles if not _is_read_only(node.value, reach)), None) if files else None
     if not handle:  # opening a file again joins the handle that has locked it
         files = {fd: path for fd, path in files.items() if _is_locked(fd) and _is_mentioned(path, reach)}
@@ -225,7 +225,8 @@ def _held_natively(files: dict[int, str]) -> dict[int, str]:
 
 
 @code.per_class
-def is_native_handle(cls: type) -> bool:
+def closes_natively(cls: type) -> bool:
+    """Whether native code closes its instances, so that one may hold a file that Python cannot see."""
     if not code.is_native(cls) or cls in (GeneratorType, CoroutineType, memoryview):
         return False
     natives = (base for base in cls.__mro__ if code.module_of(base).partition(".")[0] not in _NOT_FILES)

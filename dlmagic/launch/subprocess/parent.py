@@ -50,14 +50,14 @@ def supervise(
     names = supervisor.options.keep
     with counting_interrupts(supervisor.hub.wake) as interrupts, contextlib.ExitStack() as cleanup:
         try:
-            handover = cleanup.enter_context(receiving.handover(table())) if names else None
+            handover = cleanup.enter_context(receiving.open_handover(table())) if names else None
             child = start(handover)
         except BaseException:
             supervisor.finish("crashed")
             raise
         _SubprocessRun(supervisor, child, interrupts).follow()
         if handover:
-            receiving.take_over(handover, supervisor.recorder.main.latest(Kept), names, namespace, supervisor.run)
+            receiving.update_notebook(handover, supervisor.recorder.main.latest(Kept), names, namespace, supervisor.run)
 
 
 class _SubprocessRun(RunEnding):

@@ -65,7 +65,7 @@ class Shutdown:
             finally:
                 signal.signal(signal.SIGINT, signal.SIG_IGN)
 
-    def _wait(self, kind: str, unfinished: Callable[[], list[Any]], wait: events.ShutdownWait) -> None:
+    def _wait(self, noun: str, unfinished: Callable[[], list[Any]], wait: events.ShutdownWait) -> None:
         def look() -> list[Any]:
             if not (names := unfinished()) and self._own_threads():
                 time.sleep(_POLL_SECONDS)  # one that has just been given work may not have woken yet
@@ -73,7 +73,7 @@ class Shutdown:
 
         with self._guard:
             if names := look():
-                with self._step(", ".join(f"the {kind} {name}" for name in names[:3]), wait):
+                with self._step(", ".join(f"the {noun} {name}" for name in names[:3]), wait):
                     gc.enable()  # the work may be long
                     while look():
                         time.sleep(_POLL_SECONDS)
@@ -125,7 +125,7 @@ class Shutdown:
             ctypes.pythonapi.PyObject_CallFinalizer(ctypes.py_object(writer))
         if writers.open_for_writing().items() - self._files.items():
             untracked = itertools.filterfalse(gc.is_tracked, gc.get_referents(*gc.get_objects()))
-            for handle in _instances(writers.is_native_handle, list(untracked)):
+            for handle in _instances(writers.closes_natively, list(untracked)):
                 with contextlib.suppress(Exception):
                     (getattr(handle, "close", None) or handle.release)()
             gc.collect()  # SQLite, for one, closes only once its statements are gone

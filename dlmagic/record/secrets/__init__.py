@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
-from dlmagic.record.secrets import shapes, values
-from dlmagic.record.secrets.names import is_secret_name
+from dlmagic.record.secrets import by_form, by_name
+from dlmagic.record.secrets.by_name import is_secret_name, is_secret_variable
 
-__all__ = ["MASK", "is_secret_name", "mask", "values_in"]
+__all__ = ["MASK", "is_secret_name", "is_secret_variable", "mask", "values_in"]
 
 MASK = "***"
 _MAY_HOLD_ONE = re.compile(r"[:=( ]|[\w-]{15}|ya29")
@@ -18,7 +18,7 @@ def mask(text: str) -> str:
     """Hide what looks like a secret. Python stays valid, and masking again changes nothing."""
     for _ in range(_PASSES):
         parts, done = [], 0
-        for start, end, needs_quotes in _places(text):
+        for start, end, needs_quotes in _spans(text):
             if start >= done:
                 quote = "" if not needs_quotes else "'" if text.startswith('"', end) else '"'
                 parts += [text[done:start], quote, MASK, quote]
@@ -30,14 +30,14 @@ def mask(text: str) -> str:
 
 
 def values_in(text: str) -> set[str]:
-    """What `mask` would hide, and of a user with a password or a scheme with a token, the second part too."""
-    found = {text[start:end] for start, end, _ in _places(text)}
+    """The texts that `mask` would hide. For "user:password" or "Bearer token", also the second part alone."""
+    found = {text[start:end] for start, end, _ in _spans(text)}
     return found | {value.partition(joint)[2] for value in found for joint in ": "}
 
 
-def _places(text: str) -> list[values.Value]:
+def _spans(text: str) -> list[by_name.Span]:
     if not _MAY_HOLD_ONE.search(text):
         return []
     lowered = text.lower()
-    by_form = ((start, end, False) for start, end in shapes.find(text, lowered))
-    return sorted([*values.find(text, lowered), *by_form], key=lambda place: (place[0], -place[1]))
+    found = ((start, end, False) for start, end in by_form.find(text, lowered))
+    return sorted([*by_name.find(text, lowered), *found], key=lambda span: (span[0], -span[1]))

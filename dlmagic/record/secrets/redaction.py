@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from dlmagic.record import secrets
-from dlmagic.record.secrets.names import is_secret_name, is_secret_variable
+from dlmagic.record.secrets import is_secret_name
 
 T = TypeVar("T")
 
@@ -26,8 +27,10 @@ def without_secrets(value: T) -> T:
 
 def known_secrets(value: Any, others: Iterable[str] = ()) -> list[str]:
     """Values to hide even where nothing marks them: `others`, the environment's, and those recognised in `value`."""
-    found = {*others, *(text for name, text in os.environ.items() if is_secret_variable(name))}
-    for text, named_secret in set(_strings(value)):
+    found = {*others, *(text for name, text in os.environ.items() if secrets.is_secret_variable(name))}
+    strings: set[tuple[str, bool]] = set()
+    _map_strings(value, lambda *string: strings.add(string))
+    for text, named_secret in strings:
         found |= {text.strip("'\"")} if named_secret else secrets.values_in(text)
     distinct = (text for text in found if len(text) < 4096 and _DISTINCT.fullmatch(text) and secrets.MASK not in text)
     longest_first = sorted(distinct, key=lambda text: (-len(text), text))[:_MOST_KNOWN]
@@ -36,24 +39,8 @@ def known_secrets(value: Any, others: Iterable[str] = ()) -> list[str]:
 
 def redacted(value: T, known: list[str]) -> T:
     """A copy of a dataclass, or of plain data, with every string masked."""
-    masked: dict[str, str] = {}  # most strings come many times
-
-    def copy(item: Any, named_secret: bool) -> Any:
-        if isinstance(item, str):
-            if named_secret and item not in _HARMLESS:
-                return secrets.MASK
-            if item not in masked:
-                masked[item] = _masked(item, known)
-            return masked[item]
-        if isinstance(item, list | tuple):
-            return [copy(each, named_secret) for each in item]
-        if isinstance(item, dict):
-            return {copy(key, False): copy(each, is_secret_name(str(key))) for key, each in item.items()}
-        if fields := _fields(item):
-            return dataclasses.replace(item, **{name: copy(each, False) for name, each in fields.items()})
-        return item
-
-    return copy(value, False)
+    mask = functools.cache(lambda text: _masked(text, known))  # most strings come many times
+    return _map_strings(value, lambda text, named: secrets.MASK if named and text not in _HARMLESS else mask(text))
 
 
 def _masked(text: str, known: list[str]) -> str:
@@ -66,17 +53,14 @@ def _masked(text: str, known: list[str]) -> str:
     return text
 
 
-def _strings(item: Any, named_secret: bool = False) -> Iterator[tuple[str, bool]]:
+def _map_strings(item: Any, change: Callable[[str, bool], Any], named_secret: bool = False) -> Any:
+    """A copy with `change(text, whether its key is a secret's name)` in place of each string."""
     if isinstance(item, str):
-        yield item, named_secret
-    elif isinstance(item, dict):
-        for key, each in item.items():
-            yield from _strings(each, is_secret_name(str(key)))
-    elif not isinstance(item, int | float | None):
-        for each in item if isinstance(item, list | tuple) else _fields(item).values():
-            yield from _strings(each, named_secret)
-
-
-def _fields(item: Any) -> dict[str, Any]:
-    """Base64 can look like anything, and an image with a part masked is broken."""
-    return {name: getattr(item, name) for name in getattr(item, "__dataclass_fields__", ()) if name != "thumbnails"}
+        return change(item, named_secret)
+    if isinstance(item, list | tuple):
+        return [_map_strings(each, change, named_secret) for each in item]
+    if isinstance(item, dict):
+        return {_map_strings(k, change): _map_strings(v, change, is_secret_name(str(k))) for k, v in item.items()}
+    # Thumbnails stay as they are: base64 can look like anything, and an image with a part masked is broken.
+    names = [name for name in getattr(item, "__dataclass_fields__", ()) if name != "thumbnails"]
+    return dataclasses.replace(item, **{n: _map_strings(getattr(item, n), change) for n in names}) if names else item

@@ -1,13 +1,11 @@
-"""Secrets that are known by their own form: vendors' tokens, private keys, and credentials in URLs and headers."""
+"""Secrets that are recognised by their form: vendors' tokens, private keys, and credentials in URLs and headers."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
 
-Span = tuple[int, int]
-
-_BEGINS = r"(?:(?<![\w-])|(?<=\\[nt]))"  # a word, also after a line break in a repr
+_WORD_START = r"(?:(?<![\w-])|(?<=\\[nt]))"  # a word, also after a line break in a repr
 _VENDORS = {
     ("hf_", "api_org_"): r"(?:hf|api_org)_[A-Za-z0-9]{24,}",
     ("sk-",): r"sk-(?:(?:proj|ant|svcacct|admin|or)-[\w-]{20}|[A-Za-z0-9]{20})[\w-]*",
@@ -19,8 +17,8 @@ _VENDORS = {
     ("eyj",): r"eyJ[\w-]{8,}\.[\w-]{3,}\.[\w-]*",
 }
 # Each is tried only on text that holds one of its words, in any case. Group 1 is the secret.
-_SHAPES = {
-    **{words: re.compile(f"{_BEGINS}({shape})") for words, shape in _VENDORS.items()},
+_PATTERNS = {
+    **{words: re.compile(f"{_WORD_START}({pattern})") for words, pattern in _VENDORS.items()},
     ("hooks.slack.com",): re.compile(r"hooks\.slack\.com/services/([\w/]+)"),
     ("bearer ",): re.compile(r"\b(?:Bearer|(?<=['\"])bearer) ([\w.~+/=-]{8,})"),
     ("key=", "token=", "sig=", "signature=", "secret=", "password=", "credential="): re.compile(
@@ -28,7 +26,7 @@ _SHAPES = {
     ),
     ("curl",): re.compile(r"\s(?:-u|--user)[ =]?['\"]?[\w.@-]{0,64}:((?!\$)[^\s'\"\\{}]+)"),
 }
-_SHAPE_BY_WORD = {word: shape for words, shape in _SHAPES.items() for word in words}
+_PATTERN_BY_WORD = {word: pattern for words, pattern in _PATTERNS.items() for word in words}
 _URL = re.compile(r"://([^\s'\"\\]{1,512})")
 _USER_AND_PASSWORD = re.compile(r"[^/:\[?#]*:([^@]*)@")
 _PORT = re.compile(r"(?:\d{1,5}|\{[^/@]*\}|\$\w+)[/?#]")
@@ -39,26 +37,25 @@ _PRIVATE_KEY = re.compile(r"PRIVATE KEY(?: BLOCK)?-----(?:(?!-----)[\w\s+/=\\'\"
 _KEY_LINE = re.compile(r"\\[rn]|([A-Za-z0-9+/=]{32,}|[A-Za-z0-9+/=]+(?=(?:\\r)?(?:\\n|\r?\n)[\s'\"]{0,40}-----END))")
 
 
-def find(text: str, lowered: str) -> Iterator[Span]:
-    for shape in {shape for word, shape in _SHAPE_BY_WORD.items() if word in lowered}:
-        yield from (found.span(1) for found in shape.finditer(text))
+def find(text: str, lowered: str) -> Iterator[tuple[int, int]]:
+    for pattern in {pattern for word, pattern in _PATTERN_BY_WORD.items() if word in lowered}:
+        yield from (found.span(1) for found in pattern.finditer(text))
     if "@" in text:
-        yield from _url_users(text)
+        yield from _url_logins(text)
     if "PRIVATE KEY" in text:  # line by line, so that the quotes around each line stay
         for key in _PRIVATE_KEY.finditer(text):
             yield from (line.span(1) for line in _KEY_LINE.finditer(text, *key.span()) if line[1])
 
 
-def _url_users(text: str) -> Iterator[Span]:
+def _url_logins(text: str) -> Iterator[tuple[int, int]]:
     starts = [found.start() for found in re.finditer("://", text)]
     for start, following in zip(starts, [*starts[1:], len(text)], strict=False):
-        if (url := _URL.match(text, start, following)) and (
-            length := _user_length(text[max(0, start - 20) : start], url[1])
-        ):
+        url = _URL.match(text, start, following)
+        if url and (length := _login_length(text[max(0, start - 20) : start], url[1])):
             yield url.start(1), url.start(1) + length
 
 
-def _user_length(scheme: str, rest: str) -> int:
+def _login_length(scheme: str, rest: str) -> int:
     """How much of a URL after its :// is a user and a password, which may hold a slash or an @."""
     end = max(0, rest.partition("/")[0].partition("?")[0].rfind("@"))
     login = _USER_AND_PASSWORD.match(rest)
