@@ -7,7 +7,9 @@ indices, seeds and times of their own rank. The broken job has one of each fault
 """
 
 import argparse
+import contextlib
 import copy
+import io
 import os
 import re
 import resource
@@ -20,9 +22,8 @@ from pathlib import Path
 import torch
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
+from dlmagic import watch
 from dlmagic.probe.checks.fingerprints import Fingerprints
-from dlmagic.supervisor.frontend import Frontend
-from dlmagic.watching import Watch
 
 SAMPLES_A_RANK = 640
 TARGET_SECONDS = 10
@@ -46,7 +47,7 @@ def record_one_rank(ranks, workers):
     sampler = DistributedSampler(photos, ranks, 0)
     train = DataLoader(photos, batch_size=16, sampler=sampler, num_workers=workers)
     validate = DataLoader(photos, batch_size=32, sampler=sampler, num_workers=workers)
-    with Watch(Frontend(), "benchmark") as run:
+    with contextlib.redirect_stdout(io.StringIO()), watch() as run:
         for epoch in range(3):
             sampler.set_epoch(epoch)
             sum(1 for _ in train)

@@ -12,8 +12,7 @@ if TYPE_CHECKING:
     from dlmagic.magics import load_ipython_extension, unload_ipython_extension
     from dlmagic.record.codec import RecordError
     from dlmagic.record.model import Run, load
-    from dlmagic.session import last_run
-    from dlmagic.watching import watch
+    from dlmagic.session import last_run, watch
 
 __version__ = "0.1.0"
 __all__ = [
@@ -41,7 +40,7 @@ _HOMES = {
     "load_ipython_extension": "magics",
     "portable": "launch.pickling.definitions",
     "unload_ipython_extension": "magics",
-    "watch": "watching",
+    "watch": "session",
 }
 
 

@@ -1,4 +1,4 @@
-"""Joins a launch, the rules and a view into one run, and remembers the last."""
+"""Joins a launch, the rules and a view into one run, of `%%dlrun`, `watch()` or `%dlwatch`, and remembers the last."""
 
 from __future__ import annotations
 
@@ -8,12 +8,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dlmagic.diagnose import diagnose
+from dlmagic.errors import LaunchError
 from dlmagic.launch.cell import Cell
 from dlmagic.launch.choice import run_cell
+from dlmagic.launch.kernel import InProcessRun
 from dlmagic.record.model import Run
 from dlmagic.record.options import Options
 from dlmagic.supervisor.frontend import Frontend
-from dlmagic.supervisor.outcome import Outcome
+from dlmagic.supervisor.outcome import Outcome, conclude
+from dlmagic.supervisor.supervisor import Supervisor
+from dlmagic.system import limits
 from dlmagic.transport.events import Failed
 from dlmagic.view.presenter import presenter_for
 
@@ -47,10 +51,14 @@ def last_run() -> Run | None:
     return last.run if last else None
 
 
-def remember(latest: LastRun) -> None:
+def _current_shell() -> Any:
+    return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+
+
+def _remember(latest: LastRun) -> None:
     global last, scanned_since
     last, scanned_since = latest, None
-    if shell := getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)():
+    if shell := _current_shell():
         latest.history_line = len(shell.history_manager.input_hist_raw) - 1
         latest.name_ids = {name: id(value) for name, value in list(shell.user_ns.items())}
 
@@ -60,19 +68,16 @@ def remember_scan(scan: Scanned) -> None:
     scanned_since = scan
 
 
-class PresentingFrontend(Frontend):
+class _PresentingFrontend(Frontend):
     """Diagnoses a run as it goes, and shows it."""
 
     def __init__(self, shell: Any, quiet: bool) -> None:
         super().__init__(shell)
-        self._presenter = presenter_for(shell, quiet)
+        self.presenter = presenter_for(shell, quiet)
 
     def update(self, run: Run) -> None:
         run.findings = diagnose(run)
-        self._presenter.update(run)
-
-    def finish(self, run: Run, raising: bool) -> None:
-        self._presenter.finish(run, raising)
+        self.presenter.update(run)
 
 
 def run_and_diagnose(shell: Any, cell: Cell, options: Options, frontend: Frontend) -> Outcome:
@@ -81,16 +86,86 @@ def run_and_diagnose(shell: Any, cell: Cell, options: Options, frontend: Fronten
     return outcome
 
 
-def run_and_show(
-    shell: Any, cell: Cell, options: Options, review: Callable[[LastRun], None] = lambda latest: None
-) -> BaseException | None:
+def run_and_show(shell: Any, cell: Cell, options: Options, review: Callable[[LastRun], None]) -> BaseException | None:
     """Run a cell, show its report, and return the exception to raise. `review` may first amend the findings."""
-    frontend = PresentingFrontend(shell, options.quiet)
+    frontend = _PresentingFrontend(shell, options.quiet)
     outcome = run_and_diagnose(shell, cell, options, frontend)
-    remember(latest := LastRun(outcome.run, cell, options, outcome.raised))
+    _remember(latest := LastRun(outcome.run, cell, options, outcome.raised))
     exception = outcome.exception if not options.no_raise or outcome.run.status == "interrupted" else None
     try:
         review(latest)
     finally:
-        frontend.finish(outcome.run, raising=exception is not None)
+        frontend.presenter.finish(outcome.run, raising=exception is not None)
     return exception
+
+
+class Watch:
+    """A context manager that watches this process's loaders, and gives the run's record."""
+
+    def __init__(self, shell: Any, reason: str) -> None:
+        self._frontend, self._reason = _PresentingFrontend(shell, quiet=True), reason
+
+    def __enter__(self) -> Run:
+        self._watching = InProcessRun(Supervisor(Options(), self._frontend, "kernel", self._reason))
+        return self._watching.supervisor.run
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: object) -> None:
+        self.stop(error)
+
+    def stop(self, error: BaseException | None, only_with_loaders: bool = False) -> None:
+        self._watching.stop(error)
+        outcome = conclude(self._watching.supervisor, error)
+        outcome.run.findings = diagnose(outcome.run)
+        if outcome.run.loaders or not only_with_loaders:
+            _remember(LastRun(outcome.run, raised=outcome.raised))
+        self._frontend.presenter.finish(outcome.run, raising=error is not None)
+
+
+def watch() -> Watch:
+    """Watch the loaders that this process iterates, with or without IPython:
+
+        with dlmagic.watch() as run:
+            train()
+        print(run.findings)
+
+    The code runs as it would otherwise, its errors included, and nothing is shown unless there is a
+    finding. Every hook is undone on exit. Watches may be nested, and opened in several threads.
+    """
+    return Watch(_current_shell(), "dlmagic.watch()")
+
+
+class CellWatcher:
+    """Opens a watch around every cell."""
+
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._watch: Watch | None = None
+        self._depth = 0  # magics such as %%capture run cells inside cells
+        shell.events.register("pre_run_cell", self._before)
+        shell.events.register("post_run_cell", self._after)
+
+    def close(self) -> None:
+        self._shell.events.unregister("pre_run_cell", self._before)
+        self._shell.events.unregister("post_run_cell", self._after)
+        self._stop(None)
+
+    def _before(self, info: Any) -> None:
+        self._depth += 1
+        if self._depth == 1 and not info.raw_cell.lstrip().startswith(("%%dl", "%dl")):  # those watch for themselves
+            try:
+                limits.check()
+            except LaunchError as refusal:
+                print(f"[dlmagic] This cell is not watched. {refusal}", file=sys.stderr)
+                return
+            self._watch = Watch(self._shell, "%dlwatch")
+            self._watch.__enter__()
+
+    def _after(self, result: Any) -> None:
+        self._depth = max(0, self._depth - 1)
+        if not self._depth:
+            self._stop(result.error_in_exec if result else None)
+
+    def _stop(self, error: BaseException | None) -> None:
+        watch, self._watch = self._watch, None
+        if watch:
+            watch.stop(error, only_with_loaders=True)

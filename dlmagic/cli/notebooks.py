@@ -54,5 +54,5 @@ def _code_cells(notebook: Any) -> list[CodeCell]:
         if cell.cell_type == "code" and "skip-execution" not in tags:
             source = (cell.input if old else cell.source).replace("\r\n", "\n")
             if source.strip():
-                cells.append(CodeCell(len(cells) + 1, source, "raises-exception" in tags))
+                cells.append(CodeCell(source, "raises-exception" in tags))
     return cells

@@ -13,28 +13,25 @@ from dlmagic.launch.cell import Cell, execute
 from dlmagic.probe import hooks
 from dlmagic.probe.loop.loop_probe import LoopProbe
 from dlmagic.record.model import RunStatus
-from dlmagic.supervisor.ending import RunEnding, StopReason, counting_interrupts
+from dlmagic.supervisor.ending import RunEnding, counting_interrupts
 from dlmagic.supervisor.supervisor import Supervisor
 from dlmagic.transport import channel, page
+from dlmagic.transport.events import CodeEnded
 
 
 class InProcessRun(RunEnding):
-    """Watches this process's loaders from `start` to `stop`."""
+    """Watches this process's loaders, from its creation until `stop`."""
 
     status = "ok"
 
     def __init__(self, supervisor: Supervisor) -> None:
         super().__init__(supervisor)
-        self._code_status: RunStatus = "running"
         self._outer = hooks.active()
-        self._thread = threading.Thread(target=self._supervise, name="dlmagic-supervisor", daemon=True)
-
-    def start(self) -> None:
-        supervisor = self.supervisor
         if not self._outer:
             descriptors.remember_jupyter_descriptors()
         self._channel = channel.connect(supervisor.invitation, capture=False)
         self._probe = LoopProbe(self._channel, supervisor.invitation, supervisor.options)
+        self._thread = threading.Thread(target=self._supervise, name="dlmagic-supervisor", daemon=True)
         self._thread.start()
         hooks.attach(self._probe)
 
@@ -45,10 +42,9 @@ class InProcessRun(RunEnding):
             hooks.detach(self._probe)
             self._probe.close(error)
             self._channel.close()
-            if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
-                self._code_status = "ok"
-            else:
-                self._code_status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+            self._interrupted = isinstance(error, KeyboardInterrupt)
+            clean_exit = isinstance(error, SystemExit) and error.code in (None, 0)
+            self.main.apply(CodeEnded(failed=error is not None and not clean_exit))
             self.supervisor.hub.wake()
             self._thread.join()
         if self._outer and self._outer.open:
@@ -59,17 +55,8 @@ class InProcessRun(RunEnding):
             signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         self.follow()
 
-    def code_ended(self) -> bool:
-        return self._code_status != "running"
-
-    def code_failed(self) -> bool:
-        return self._code_status != "ok"
-
-    def wait_for_status(self) -> RunStatus:
-        return self._code_status
-
-    def reason_to_stop(self) -> StopReason | None:
-        return None if self.code_ended() else super().reason_to_stop()
+    def wait_for_status(self, ended: CodeEnded | None) -> RunStatus:
+        return "interrupted" if self._interrupted else "failed" if ended and ended.failed else "ok"
 
     def interrupt(self) -> None:
         for worker in self.supervisor.workers():
@@ -83,6 +70,7 @@ class InProcessRun(RunEnding):
             self.step()
 
     def drain(self) -> None:
+        """Read this process's connection to its end, too: `stop` has closed it."""
         super().drain()
         self.supervisor.step_until(lambda: not self.main.connected, 1)
 
@@ -101,7 +89,6 @@ class InProcessRun(RunEnding):
 def launch(shell: Any, cell: Cell, supervisor: Supervisor) -> BaseException | None:
     """Run the cell in the kernel, and return its own exception, whose frames are still alive."""
     watching, error = InProcessRun(supervisor), None
-    watching.start()
     try:
         error = execute(shell, cell)
     finally:

@@ -80,7 +80,7 @@ class RunMagics(Magics):
     @line_magic
     def dlwatch(self, line: str) -> None:
         """Watch the loaders of every later cell, in the kernel itself. Silent unless there is a finding."""
-        from dlmagic.watching import CellWatcher
+        from dlmagic.session import CellWatcher
 
         if arguments.parse(self.dlwatch, line).state == "off":
             self.close()

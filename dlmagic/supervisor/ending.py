@@ -7,14 +7,12 @@ import contextlib
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal
 
 from dlmagic.record.model import RunStatus
 from dlmagic.supervisor.processes import WatchedProcess, WatchedWorker
-from dlmagic.supervisor.supervisor import Supervisor
+from dlmagic.supervisor.supervisor import TICK, Supervisor
 from dlmagic.transport import page
-
-StopReason = Literal["timeout", "interrupted"]
+from dlmagic.transport.events import CodeEnded
 
 
 @contextlib.contextmanager
@@ -46,69 +44,60 @@ class RunEnding(abc.ABC):
 
     def follow(self) -> None:
         """Return when the run is over and its record is final."""
-        supervisor = self.supervisor
-        try:
-            if reason := self._wait_for_code():
-                supervisor.freeze()
-                self.interrupt()
-                self.status = reason
-            else:
-                if self.code_failed():
-                    self.drain()
-                    self.collect_stacks([each for each in supervisor.workers() if each.page.phase != "idle"])
-                self.status = self.wait_for_status()
-        finally:
-            try:
-                self.drain()
-                supervisor.freeze()
-                self.release_workers()
-            finally:
-                try:
-                    self.kill()
-                finally:
-                    supervisor.finish(self.status)
+        with contextlib.ExitStack() as afterwards:  # last first, and each even if an earlier one raised
+            afterwards.callback(lambda: self.supervisor.finish(self.status))
+            afterwards.callback(self.release_workers)
+            afterwards.callback(self.supervisor.freeze)
+            afterwards.callback(self.drain)
+            self.status = self._see_code_through()
 
-    def _wait_for_code(self) -> StopReason | None:
-        """Listen until the user's code has ended, or must be stopped. In that case, return why."""
+    def _see_code_through(self) -> RunStatus:
         while not self.code_ended():
             if reason := self.reason_to_stop():
                 self.collect_stacks(self.supervisor.connected())
-                if not self.spares_late_batch or self.reason_to_stop():
+                if not self.spares_late_batch or (self.reason_to_stop() and not self.code_ended()):
+                    self.supervisor.freeze()
+                    self.interrupt()
                     return reason
             self.step()
-        return None
-
-    @abc.abstractmethod
-    def code_ended(self) -> bool:
-        """Whether the user's code has returned, raised or died. Its process may live on."""
-
-    @abc.abstractmethod
-    def code_failed(self) -> bool:
-        """Whether it ended badly, so that the record should say where the workers were."""
+        if not self.main.latest(CodeEnded):  # its process has gone, and may have said more first
+            self.drain()
+        ended = self.main.latest(CodeEnded)
+        if ended and ended.failed:
+            self.locate_busy_workers()
+        return self.wait_for_status(ended)
 
     @abc.abstractmethod
     def interrupt(self) -> None:
         """Stop the user's code, and give it time to unwind."""
 
     @abc.abstractmethod
-    def wait_for_status(self) -> RunStatus:
-        """The code has ended by itself: wait while its process winds up, and say how the run went."""
+    def wait_for_status(self, ended: CodeEnded | None) -> RunStatus:
+        """Wait while the process winds up, and say how the run went. `ended` is None if it died in the user's code."""
 
     @abc.abstractmethod
     def release_workers(self) -> None:
         """Detach or end the workers that are still there."""
 
-    def kill(self) -> None:  # noqa: B027
-        """Kill whatever must not outlive the run. Called even if an earlier step raised."""
+    def has_exited(self) -> bool:
+        """Whether the process that runs the user's code has ended."""
+        return False
 
-    def reason_to_stop(self) -> StopReason | None:
+    def code_ended(self) -> bool:
+        return bool(self.main.latest(CodeEnded)) or self.has_exited()
+
+    def reason_to_stop(self) -> RunStatus | None:
         return "timeout" if self.supervisor.timed_out() else None
 
     def step(self) -> None:
-        self.supervisor.step()
+        self.supervisor.step(0.005 if self.main.left else TICK)  # once it has left, its exit is near
 
     def drain(self) -> None:
         self.supervisor.drain()
+
+    def locate_busy_workers(self) -> None:
+        self.drain()
+        self.collect_stacks([each for each in self.supervisor.workers() if each.page.phase != "idle"])
 
     def collect_stacks(self, processes: Sequence[WatchedProcess]) -> None:
         """Ask each process where it is: through its page, and by a signal if it does not answer."""

@@ -4,11 +4,20 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import re
 import sys
+import time
+from collections.abc import Callable
 from typing import Any
 
 from dlmagic.record.model import Run
 from dlmagic.transport.events import JupyterMessage
+
+JUPYTER_OUTPUT_LIMIT = 400_000  # characters in a run; Jupyter's server drops output past 1 MB a second
+_LONGEST_LINE = 4000
+_HOLD_SECONDS = 0.3
+_CUT_OFF = "\n[dlmagic] Workers' output stops here. The report has its end.\n"
+_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)")
 
 
 class Frontend:
@@ -47,3 +56,45 @@ class Frontend:
             metadata=event.metadata,
             buffers=[base64.b64decode(buffer) for buffer in event.buffers],
         )
+
+
+class WorkerOutput:
+    """Shows workers' output live, labelled, and up to `limit` characters."""
+
+    def __init__(self, write: Callable[[int, str], None], limit: int = JUPYTER_OUTPUT_LIMIT) -> None:
+        self._write, self._limit = write, limit
+        self._unfinished: dict[tuple[str, int], tuple[float, str]] = {}
+        self._shown = self._dropped = 0
+
+    def add(self, label: str, fd: int, text: str) -> None:
+        """Whole lines go at once. The rest waits a moment, so that workers do not cut into each other's lines."""
+        if self._shown >= self._limit:
+            self._dropped += len(text)
+            return
+        since, held = self._unfinished.pop((label, fd), (time.monotonic(), ""))
+        text = held + text
+        end = max(text.rfind("\n"), text.rfind("\r")) + 1
+        self._show(label, fd, text[:end])
+        if len(text) - end > _LONGEST_LINE:
+            self._show(label, fd, text[end:] + "\n")
+        elif text[end:]:
+            self._unfinished[label, fd] = time.monotonic() if end else since, text[end:]
+
+    def flush(self, everything: bool = False) -> None:
+        for (label, fd), (since, text) in list(self._unfinished.items()):
+            if everything or time.monotonic() - since > _HOLD_SECONDS:
+                del self._unfinished[label, fd]
+                self._show(label, fd, text + "\n")
+        if everything and self._dropped:
+            self._write(2, f"[dlmagic] {self._dropped:,} more characters from workers were not shown.\n")
+            self._dropped = 0
+
+    def _show(self, label: str, fd: int, lines: str) -> None:
+        room = self._limit - self._shown
+        labelled = "".join(line if line == "\r" else f"[{label}] {line}" for line in _LINE.findall(lines))
+        if len(labelled) > room:
+            self._dropped += min(len(lines), len(labelled) - room)
+            labelled = labelled[:room] + _CUT_OFF if room > 0 else ""
+        self._shown += len(labelled)
+        if labelled:
+            self._write(fd, labelled)

@@ -17,36 +17,23 @@ _MEMORY_SHARE = 0.003  # of the supervisor's time
 
 class Meter:
     def __init__(self) -> None:
-        self._cpu: dict[int, tuple[float, float]] = {}
+        self._known: dict[int, psutil.Process] = {}  # each remembers its last reading of the processor time
         self._turn = 0
         self._next_memory = 0.0
 
     def measure(self, processes: list[WatchedProcess]) -> None:
-        now, previous, self._cpu = time.monotonic(), self._cpu, {}
+        now, previous, self._known = time.monotonic(), self._known, {}
         for each in processes:
-            pid = each.process.pid or 0
-            if (seconds := _cpu_seconds(pid)) is not None:
-                self._cpu[pid] = now, seconds
-                if pid in previous:
-                    each.process.cpu_percent = round(100 * (seconds - previous[pid][1]) / (now - previous[pid][0]), 1)
+            with contextlib.suppress(psutil.Error, OSError):
+                pid = each.process.pid or 0
+                self._known[pid] = previous.get(pid) or psutil.Process(pid)
+                percent = self._known[pid].cpu_percent()
+                each.process.cpu_percent = percent if pid in previous else each.process.cpu_percent
         while processes and time.monotonic() >= self._next_memory:  # one reading can take 20 ms, so they take turns
             self._turn += 1
             process, start = processes[self._turn % len(processes)].process, time.thread_time()
             process.private_memory = _private_memory(process.pid or 0) or process.private_memory
             self._next_memory = max(self._next_memory, now - 2) + max(time.thread_time() - start, 2e-4) / _MEMORY_SHARE
-
-
-def _stat(pid: int) -> list[str]:
-    """The fields of /proc/PID/stat from the third on."""
-    return proc.read(f"/proc/{pid}/stat").rpartition(")")[2].split() if proc.HAS_PROC else []
-
-
-def _cpu_seconds(pid: int) -> float | None:
-    if fields := _stat(pid):
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-    with contextlib.suppress(psutil.Error, OSError):
-        return float(sum(psutil.Process(pid).cpu_times()[:2]))
-    return None
 
 
 def _private_memory(pid: int) -> int | None:
@@ -59,7 +46,7 @@ def _private_memory(pid: int) -> int | None:
 
 def zombie_exit_code(pid: int) -> int | None:
     """The exit code of a dead process that its parent, being stuck, has not yet waited for."""
-    fields = _stat(pid)
+    fields = proc.read(f"/proc/{pid}/stat").rpartition(")")[2].split() if proc.HAS_PROC else []  # from the third on
     return os.waitstatus_to_exitcode(int(fields[49])) if len(fields) > 49 and fields[0] == "Z" else None
 
 

@@ -8,14 +8,15 @@ import contextlib
 import dataclasses
 import importlib
 import linecache
+import operator
 import sys
 from types import TracebackType
 from typing import Any
 
 from dlmagic.errors import RunCrashed, RunTimeout
 from dlmagic.introspect import code
-from dlmagic.record.faults import Error, Failure, Frame
-from dlmagic.record.model import Run, Worker
+from dlmagic.record.faults import Error, Frame
+from dlmagic.record.model import Run
 from dlmagic.record.options import Options
 from dlmagic.supervisor.supervisor import Supervisor
 from dlmagic.transport.events import Failed, PackedException
@@ -49,10 +50,14 @@ def conclude(supervisor: Supervisor, own_exception: BaseException | None) -> Out
         for loader in run.loaders:
             loader.fatal = loader.waiting > 0
     elif run.error and raised and raised.worker is not None and recorder.error_is_direct:
-        run.error = _below_the_loop(run.error, raised.failure)
+        original = raised.failure.error  # torch raises only a copy, made from its text
+        run.error = dataclasses.replace(original, frames=_join(run.error.frames, original.frames))
         outcome.exception = _rebuild(run.error, raised.exception)
-    elif run.error and (dead := next((each for each in recorder.workers() if each.blamed), None)):
-        run.error = _with_cause_of_death(run.error, dead.worker)
+    elif run.error and (dead := next((each.worker for each in recorder.workers() if each.blamed), None)):
+        # torch says only that a worker has gone. Add where it crashed, or the error that ended it.
+        run.error.frames = _join(run.error.frames, dead.crash)
+        run.error.cause = dead.failure.error if dead.failure and not dead.signal else None
+        run.error.link = "cause" if run.error.cause else ""
         outcome.exception = _rebuild(run.error, recorder.exception)
     elif run.error:
         outcome.exception = own_exception or _rebuild(run.error, recorder.exception)
@@ -80,18 +85,6 @@ def _join(outer: list[Frame], inner: list[Frame]) -> list[Frame]:
     while len(inner) > 1 and inner[0].is_in("/worker.py", "_utils/fetch.py", "multiprocessing/") and not inner[0].user:
         inner.pop(0)
     return outer + inner
-
-
-def _below_the_loop(cell_error: Error, failure: Failure) -> Error:
-    """A worker's original error, below the loop's own frames. torch raises only a copy made from its text."""
-    return dataclasses.replace(failure.error, frames=_join(cell_error.frames, failure.error.frames))
-
-
-def _with_cause_of_death(cell_error: Error, worker: Worker) -> Error:
-    """Add to torch's "worker exited" error the error that ended the worker, or where it crashed."""
-    cause = worker.failure.error if worker.failure and not worker.signal else None
-    frames = _join(cell_error.frames, worker.crash)
-    return dataclasses.replace(cell_error, frames=frames, cause=cause, link="cause" if cause else "")
 
 
 def _rebuild(error: Error, packed: PackedException | None) -> BaseException:
@@ -137,9 +130,7 @@ def _find_class(error: Error, qualname: str) -> type[BaseException] | None:
     with contextlib.suppress(Exception):
         if found is None and error.module.partition(".")[0] in sys.stdlib_module_names:
             found = importlib.import_module(error.module)
-        for name in qualname.split("."):
-            found = getattr(found, name)
-        if issubclass(found, BaseException):
+        if issubclass(found := operator.attrgetter(qualname)(found), BaseException):
             return found
     return None
 

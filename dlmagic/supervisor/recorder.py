@@ -128,13 +128,9 @@ class Recorder:
             case events.Drifted():
                 loader.drifts = (loader.drifts + event.drifts)[:16]
             case events.SampleLocated(_, origin):
-                for watched in self.workers():
-                    if (
-                        watched.worker.exit_code
-                        and watched.page.phase == "fetch"
-                        and watched.page.index == origin.index
-                    ):
-                        watched.worker.last_sample = origin
+                for each in self.workers():
+                    if each.worker.exit_code and each.page.phase == "fetch" and each.page.index == origin.index:
+                        each.worker.last_sample = origin
 
     def note(self, note: Finding) -> None:
         if len(self.run.notes) < _MAX_NOTES and all(known.title != note.title for known in self.run.notes):

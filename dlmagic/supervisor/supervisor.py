@@ -17,11 +17,10 @@ from dlmagic.record import codec
 from dlmagic.record.faults import Stall
 from dlmagic.record.model import Launch, Run, RunStatus, internal_error
 from dlmagic.record.options import Options
-from dlmagic.supervisor import meter, relay
-from dlmagic.supervisor.frontend import Frontend
+from dlmagic.supervisor import meter
+from dlmagic.supervisor.frontend import JUPYTER_OUTPUT_LIMIT, Frontend, WorkerOutput
 from dlmagic.supervisor.processes import WatchedProcess, WatchedWorker
 from dlmagic.supervisor.recorder import Recorder
-from dlmagic.supervisor.relay import Relay
 from dlmagic.system import limits
 from dlmagic.transport import events, page
 from dlmagic.transport.events import Invitation
@@ -78,7 +77,7 @@ class Supervisor:
         self.may_signal: Callable[[int], bool] = lambda pid: False  # the launch knows which processes are its own
         self.muted = False  # drops what the main process prints while it is being killed
         self._processes: dict[Peer, WatchedProcess] = {}
-        self._relay = Relay(frontend.write, sys.maxsize if is_script else relay.JUPYTER_LIMIT)  # a log is whole
+        self._worker_output = WorkerOutput(frontend.write, sys.maxsize if is_script else JUPYTER_OUTPUT_LIMIT)
         self._meter = meter.Meter()
         self._machine_at_start = limits.state()
         self._next_tick = self._next_update = self._next_measure = time.monotonic() + TICK
@@ -124,7 +123,7 @@ class Supervisor:
             return
         text = watched.add_output(fd, data)
         if isinstance(watched, WatchedWorker):
-            self._relay.add(f"worker {watched.worker.id}", fd, text)
+            self._worker_output.add(f"worker {watched.worker.id}", fd, text)
         elif text:
             self.frontend.write(fd, text)
 
@@ -204,7 +203,7 @@ class Supervisor:
                 self._next_measure = now + _MEASURE_EVERY
                 self._measure(now)
             with _handling:
-                self._relay.flush()
+                self._worker_output.flush()
             if now >= self._next_update:
                 self._next_update = now + _UPDATE_EVERY
                 self._refresh()
@@ -219,15 +218,12 @@ class Supervisor:
         for watched in processes:
             heartbeat = watched.page.slots[page.HEARTBEAT] / 1e9
             watched.silence = round(now - heartbeat, 1) if heartbeat else 0.0
+            if watched.frozen:
+                continue
             blocking = watched.page.slots[page.PHASE] < page.IDLE or self.waiting() > _SILENT_SECONDS
-            if watched.silence > _SILENT_SECONDS and blocking and not watched.frozen:
+            if watched.silence > _SILENT_SECONDS and blocking:
                 self.ask_stack_by_signal(watched)
-            elif (
-                watched.process.stall
-                and not watched.frozen
-                and watched.silence < 0.2
-                and watched.process.stall.holds_gil
-            ):
+            elif watched.silence < 0.2 and watched.process.stall and watched.process.stall.holds_gil:
                 watched.set_stall(None)
         for slot in {watched.slot for watched in processes if isinstance(watched, WatchedWorker)}:
             slot.take_rate(now)
@@ -254,7 +250,7 @@ class Supervisor:
     def finish(self, status: RunStatus) -> None:
         """Stop listening, and make the record final."""
         self.hub.close()
-        self._relay.flush(everything=True)
+        self._worker_output.flush(everything=True)
         for watched in self.recorder.workers():
             watched.left = True
         self._refresh()

@@ -12,8 +12,8 @@ from dlmagic.record.state import Descriptor, DescriptorKind, Drift, Holding, Sha
 from dlmagic.record.timing import Cost, Gauge, Lane, Pace
 
 # How long the kernel waits for a step of a subprocess's shutdown: "long" for what an interpreter would wait for,
-# "brief" for the rest, and "own" for dlmagic's own work.
-ShutdownWait = Literal["long", "brief", "own"]
+# "brief" for the rest, "own" for dlmagic's own work, and "unlimited" for --keep.
+ShutdownWait = Literal["long", "brief", "own", "unlimited"]
 
 
 @dataclass
@@ -336,7 +336,7 @@ class MainThreadSeen(Milestone):
     stack: list[Frame]
 
 
-# The end of a subprocess, in order.
+# The end of the main process, in order. Only a cell's subprocess sends more than the first.
 
 
 @dataclass
@@ -351,11 +351,6 @@ class ShutdownStep(Milestone):
 
 
 @dataclass
-class Keeping(Milestone):
-    """It has begun to write the names of --keep."""
-
-
-@dataclass
 class Kept(Milestone):
     left: dict[str, str]  # what could not be copied, and why
     start: int | None = None  # where the buffers begin in the handover file; None if nothing was written
@@ -365,4 +360,4 @@ class Kept(Milestone):
 
 @dataclass
 class Done(Milestone):
-    failed: bool
+    """It is about to exit."""

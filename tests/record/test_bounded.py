@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from dlmagic.record import bounded
 from dlmagic.record.samples import Field, Origin, Variant, merge_fields
 from dlmagic.record.timing import Gauge
-from dlmagic.supervisor.relay import Relay
+from dlmagic.supervisor.frontend import WorkerOutput
 
 
 @given(st.lists(st.text("abc", max_size=30)), st.integers(1, 20), st.integers(1, 25))
@@ -55,7 +55,7 @@ def test_merged_fields_add_up(increments):
 @given(st.lists(st.tuples(st.sampled_from("01"), st.text("xy\n", max_size=8))))
 def test_workers_lines_are_relayed_whole_and_labelled(writes):
     shown = []
-    relay = Relay(lambda fd, text: shown.append(text))
+    relay = WorkerOutput(lambda fd, text: shown.append(text))
     for worker, text in writes:
         relay.add(worker, 2, text)
     relay.flush(everything=True)

@@ -11,7 +11,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from pathlib import Path
 
 import psutil
 
@@ -25,7 +26,7 @@ from dlmagic.supervisor.outcome import conclude
 from dlmagic.supervisor.processes import signal_name
 from dlmagic.supervisor.supervisor import Supervisor
 from dlmagic.transport import page
-from dlmagic.transport.events import Done
+from dlmagic.transport.events import CodeEnded
 
 _GRACE_SECONDS = 2.0  # for `finally` blocks after a timeout
 _STACKS_LAST = 2.0  # a script that outlives a signal by this long is going on, and they no longer describe it
@@ -48,10 +49,20 @@ class ScriptRun(RunEnding):
         self._held_up: list[tuple[Loader, float, list[Worker]]] = []
 
     def launch(self, program: Program) -> None:
-        supervisor = self.supervisor
-        program.invitation = supervisor.invitation
-        with _started(program) as self._script:
-            supervisor.may_signal, supervisor.run.process.pid = _is_descendant, self._script.pid
+        """Start the interpreter with this command's flags, descriptors, terminal and process group, and follow it."""
+        program.invitation = self.supervisor.invitation
+        flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+        flags += ["-u"] * getattr(sys.stdout, "write_through", False)
+        home = os.path.dirname(os.path.dirname(dlmagic.__file__))
+        with contextlib.ExitStack() as cleanup:
+            with tempfile.NamedTemporaryFile("w", prefix="dlmagic-", suffix=".json", delete=False) as file:
+                cleanup.callback(Path(file.name).unlink, missing_ok=True)  # the script removes it as it starts
+                json.dump(codec.encode(program), file)
+            shown = [program.target, *program.args]  # only for `ps`
+            command = [sys.executable, *flags, "-c", _START, home, file.name, *shown]
+            self._script = cleanup.enter_context(subprocess.Popen(command, close_fds=False))
+            cleanup.callback(self._script.kill)
+            self.supervisor.may_signal, self.supervisor.run.process.pid = _is_descendant, self._script.pid
             self.follow()
         self._note_signals()
         self._conclude()
@@ -61,32 +72,25 @@ class ScriptRun(RunEnding):
         self._pass_signals_on()
         self._remember_waits()
 
-    def code_ended(self) -> bool:
-        return bool(self.main.latest(Done)) or self._has_exited()
-
-    def _has_exited(self) -> bool:
+    def has_exited(self) -> bool:
         return self._script.poll() is not None
-
-    def code_failed(self) -> bool:
-        done = self.main.latest(Done)
-        return bool(done and done.failed)
 
     def interrupt(self) -> None:
         self.quit_workers()
         self.main.page.slots[page.ORDER] = page.QUIT
         self._script.send_signal(signal.SIGINT if os.name == "posix" else signal.SIGTERM)
-        if not self.supervisor.step_until(self._has_exited, _GRACE_SECONDS):
+        if not self.supervisor.step_until(self.has_exited, _GRACE_SECONDS):
             self._script.kill()
             self._script.wait()
 
-    def wait_for_status(self) -> RunStatus:
-        if self.main.latest(Done):  # its workers go on unwatched, until Python ends them as it always does
+    def wait_for_status(self, ended: CodeEnded | None) -> RunStatus:
+        if ended:  # its workers go on unwatched, until Python ends them as it always does
             self.drain()
             self.supervisor.freeze()
             self.main.frozen = False  # it may yet crash in an exit handler
             self.detach_workers()
             self.main.page.slots[page.ORDER] = page.DETACH
-        while not self._has_exited():
+        while not self.has_exited():
             self.step()
         self.drain()
         self.main.set_exit_code(self._script.returncode)
@@ -121,8 +125,11 @@ class ScriptRun(RunEnding):
         run = self.supervisor.run
         if run.status == "crashed" and not run.process.crash and not run.process.signal:
             run.process.crash = self.main.last_frames()  # os._exit has just told of them
-        if run.status == "interrupted":
-            self._restore_waits()
+        for loader, waiting, workers in self._held_up if run.status == "interrupted" else ():
+            loader.waiting = max(loader.waiting, waiting)
+            for worker, was in zip(loader.workers, workers, strict=False):
+                if was.status == "stalled":
+                    worker.stall, worker.stack, worker.phase, worker.status = was.stall, was.stack, was.phase, "stopped"
         conclude(self.supervisor, None)
         if run.status in ("interrupted", "crashed"):
             run.error = None  # the errors that stand for these are a notebook's
@@ -155,42 +162,12 @@ class ScriptRun(RunEnding):
 
     def _remember_waits(self) -> None:
         """Copy the state of loaders that are held up, since Ctrl-C unwinds the hang that made the user press it."""
-        if time.monotonic() - self._signalled_at > _UNWINDING_SECONDS and not self.main.latest(Done):
+        if time.monotonic() - self._signalled_at > _UNWINDING_SECONDS and not self.main.latest(CodeEnded):
             waiting = [loader for loader in self.supervisor.run.loaders if loader.waiting >= 1]
             self._held_up = [(loader, loader.waiting, list(map(copy.copy, loader.workers))) for loader in waiting]
-
-    def _restore_waits(self) -> None:
-        for loader, waiting, workers in self._held_up:
-            loader.waiting = max(loader.waiting, waiting)
-            for worker, was in zip(loader.workers, workers, strict=False):
-                if was.status == "stalled":
-                    worker.stall, worker.stack, worker.phase = was.stall, was.stack, was.phase
-                    worker.status = "stopped"
 
 
 def _is_descendant(pid: int) -> bool:
     with contextlib.suppress(psutil.Error):
         return any(parent.pid == os.getpid() for parent in psutil.Process(pid).parents())
     return False
-
-
-@contextlib.contextmanager
-def _started(program: Program) -> Iterator[subprocess.Popen[bytes]]:
-    """Start the interpreter with this command's flags, descriptors, terminal and process group."""
-    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-    flags += ["-u"] * getattr(sys.stdout, "write_through", False)
-    handle, file = tempfile.mkstemp(prefix="dlmagic-", suffix=".json")
-    try:
-        with open(handle, "w") as stream:
-            json.dump(codec.encode(program), stream)
-        home = os.path.dirname(os.path.dirname(dlmagic.__file__))
-        shown = [program.target, *program.args]  # only for `ps`
-        script = subprocess.Popen([sys.executable, *flags, "-c", _START, home, file, *shown], close_fds=False)
-        try:
-            yield script
-        finally:
-            script.kill()
-            script.wait()
-    finally:
-        with contextlib.suppress(FileNotFoundError):  # the script removes it as it starts
-            os.unlink(file)

@@ -23,7 +23,7 @@ from typing import TYPE_CHECKING, Any
 from dlmagic.launch.script.program import CannotStart, Program, print_uncaught, run_as_main
 from dlmagic.record import codec
 from dlmagic.record.faults import Frame
-from dlmagic.record.model import Loader, internal_error
+from dlmagic.record.model import internal_error
 from dlmagic.system import fds
 from dlmagic.system.patching import Patches
 from dlmagic.transport import channel, events, page
@@ -47,7 +47,7 @@ def main(file: str) -> None:
         if program.kind == "notebook":
             from dlmagic.launch.script import notebook
 
-            notebook.run(program, connection.channel, connection.adopt)
+            notebook.run(program, connection.channel, connection.probe)
         else:
             run_as_main(program)
     except CannotStart as error:
@@ -58,7 +58,7 @@ def main(file: str) -> None:
         raise
     except BaseException as error:
         connection.end(error)
-        if not connection.stopped_by_dlmagic:
+        if connection.channel.page.slots[page.ORDER] != page.QUIT:  # or it is the interrupt of --timeout
             print_uncaught(error, by_cell=program.kind == "notebook")
         sys.exit(1)
     connection.end(None)
@@ -85,10 +85,6 @@ class _Connection:
         # Named as the probe's own thread is, which the probe knows not to take for one of the user's.
         threading.Thread(target=self._keep_sending_stack, name="dlmagic-monitor", daemon=True).start()
 
-    @property
-    def stopped_by_dlmagic(self) -> bool:
-        return self.channel.page.slots[page.ORDER] == page.QUIT
-
     def probe(self) -> LoopProbe | None:
         """The probe, which is started on first use because it imports numpy."""
         if not self._probe and not self._closed and self.channel.usable:
@@ -102,10 +98,6 @@ class _Connection:
             except Exception as error:
                 self.channel.send(events.Note(internal_error("Starting the probe", error)))
         return self._probe
-
-    def adopt(self, loaders: list[Loader]) -> None:
-        if probe := self.probe():
-            probe.adopt(loaders)
 
     def end(self, error: BaseException | None) -> None:
         """Report the script's end: an error at once, and success at exit, since threads may still read loaders."""
@@ -126,7 +118,7 @@ class _Connection:
 
             hooks.detach(self._probe)
             self._probe.close(error)
-        self.channel.send(events.Done(failed=error is not None))
+        self.channel.send(events.CodeEnded(failed=error is not None))
         deadline = time.monotonic() + _RELEASE_SECONDS
         while self.channel.page.slots[page.ORDER] == page.CARRY_ON and time.monotonic() < deadline:
             time.sleep(0.005)  # the supervisor takes the workers' last facts before Python ends them

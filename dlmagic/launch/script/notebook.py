@@ -12,7 +12,6 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 from dlmagic.launch.script.program import Program, set_first_path
-from dlmagic.record.model import Loader
 from dlmagic.transport.channel import Channel
 from dlmagic.transport.events import CellCompiled
 
@@ -27,8 +26,8 @@ class _Shell(InteractiveShell):
     showsyntaxerror = showindentationerror = showtraceback
 
 
-def run(program: Program, channel: Channel, adopt: Callable[[list[Loader]], None]) -> None:
-    """Run the cells, and raise the error of the first that fails. `adopt` takes the loaders of %%dlrun cells."""
+def run(program: Program, channel: Channel, get_probe: Callable[[], Any]) -> None:
+    """Run the cells, and raise the error of the first that fails."""
     sys.argv[:] = [program.target]
     os.chdir(os.path.dirname(os.path.abspath(program.target)))
     set_first_path(os.getcwd())
@@ -44,13 +43,13 @@ def run(program: Program, channel: Channel, adopt: Callable[[list[Loader]], None
         return name
 
     shell.compile.cache = cache
-    for cell in program.cells:
-        shell.execution_count, before = cell.number, _last_run()
+    for number, cell in enumerate(program.cells, 1):
+        shell.execution_count, before = number, _last_run()
         result = shell.run_cell(_keeping_line_numbers(cell.source), store_history=True)
         inner = _last_run()
         # %%dlrun watched its own subprocess. A watch in this process has handed its loaders over already.
-        if inner is not before and inner.launch != "kernel":
-            adopt(inner.loaders)
+        if inner is not before and inner.launch != "kernel" and (probe := get_probe()):
+            probe.adopt(inner.loaders)
         error = result.error_before_exec or result.error_in_exec
         if error and (not cell.may_raise or isinstance(error, KeyboardInterrupt)):
             raise error

@@ -21,7 +21,6 @@ from dlmagic.transport.events import Invitation
 
 @dataclass
 class CodeCell:
-    number: int = 0  # the one that Restart and Run All would give it
     source: str = ""
     may_raise: bool = False
 

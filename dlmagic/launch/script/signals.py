@@ -17,7 +17,6 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from typing import NoReturn
 
 from dlmagic.system.fds import fill_standard_descriptors
 
@@ -100,35 +99,27 @@ def fork_supervisor(supervise: Callable[[ReceivedSignals], int]) -> int:
     os.set_blocking(reader, False)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)
     pid = os.fork()
-    if not pid:
+    if pid:
+        _handle(lambda number: os.write(writer, bytes([number])))
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        return _die_if_signalled(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+    try:
         os.close(writer)
         received = ReceivedSignals(reader)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        _run_supervisor(supervise, received)
-    _handle(lambda number: os.write(writer, bytes([number])))
-    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    return _die_of(-status) if status < 0 else status
-
-
-def _run_supervisor(supervise: Callable[[ReceivedSignals], int], received: ReceivedSignals) -> NoReturn:
-    status = _FAILURE
-    try:
         # Under the script's name, so that `killall dlmagic` counts as a signal to the command alone.
         with contextlib.suppress(OSError), open("/proc/self/comm", "w") as name:
             name.write(os.path.basename(sys.executable))
-        status = supervise(received)
-        if status < 0:
-            status = _die_of(-status)
+        os._exit(_die_if_signalled(supervise(received)))
     except BaseException:
         traceback.print_exc()
     finally:
-        os._exit(status)
+        os._exit(_FAILURE)
 
 
-def _die_of(number: int) -> int:
-    """End this process by the signal: only then does a shell stop its loop, or a scheduler log the cause."""
-    if number in _named("SIGTERM SIGINT SIGHUP"):
-        signal.signal(number, signal.SIG_DFL)
-        signal.raise_signal(number)
-    return _FAILURE
+def _die_if_signalled(status: int) -> int:
+    """Die of the signal that a negative status names: only then do shells stop a loop, and schedulers log it."""
+    if -status in _named("SIGTERM SIGINT SIGHUP"):
+        signal.signal(-status, signal.SIG_DFL)
+        signal.raise_signal(-status)
+    return _FAILURE if status < 0 else status

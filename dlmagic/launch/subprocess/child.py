@@ -65,13 +65,13 @@ def run(
     shutdown.wait_for_threads()
     kept: list[Any] = []
     if snapshot:
-        channel.send(events.Keeping())
+        channel.send(events.ShutdownStep("--keep", "unlimited"))
         channel.send(sending.send(options.keep, snapshot, kept))
     shutdown.finalise(kept)
     writers.flush(kernel_files)
     for note in last_notes():
         channel.send(events.Note(note))
-    channel.send(events.Done(failed=error is not None))
+    channel.send(events.Done())
     os._exit(0)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import time
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -14,9 +13,9 @@ from dlmagic.launch.keep import receiving
 from dlmagic.launch.keep.kinds import Table
 from dlmagic.launch.keep.receiving import Handover
 from dlmagic.record.model import Finding, RunStatus
-from dlmagic.supervisor.ending import RunEnding, StopReason, counting_interrupts
-from dlmagic.supervisor.supervisor import TICK, Supervisor
-from dlmagic.transport.events import CodeEnded, Done, Keeping, Kept, ShutdownStep
+from dlmagic.supervisor.ending import RunEnding, counting_interrupts
+from dlmagic.supervisor.supervisor import Supervisor
+from dlmagic.transport.events import CodeEnded, Done, Kept, ShutdownStep, ShutdownWait
 
 _GRACE_SECONDS = 1.0  # after an interrupt: for `finally` blocks, or for a step to give up
 _IDLE_SECONDS = 30.0  # for what an interpreter would wait for
@@ -68,28 +67,20 @@ class _SubprocessRun(RunEnding):
         self._child, self._interrupts = child, interrupts
         supervisor.may_signal, supervisor.run.process.pid = child.contains, child.pid
 
-    def step(self) -> None:
-        self.supervisor.step(0.005 if self.main.left else TICK)  # once it has left, its exit is near
+    def has_exited(self) -> bool:
+        return self._child.exit_code() is not None
 
-    def reason_to_stop(self) -> StopReason | None:
+    def reason_to_stop(self) -> RunStatus | None:
         return "interrupted" if self._interrupts else super().reason_to_stop()
-
-    def code_ended(self) -> bool:
-        return bool(self.main.latest(CodeEnded)) or self._child.exit_code() is not None
-
-    def code_failed(self) -> bool:
-        if not self.main.latest(CodeEnded):  # it has exited, and may have said more first
-            self.drain()
-        ended = self.main.latest(CodeEnded)
-        return not ended or ended.failed
 
     def interrupt(self) -> None:
         self._child.interrupt()
         if self.supervisor.step_until(self.code_ended, _GRACE_SECONDS):
             self._wait_for_shutdown(_BRIEF_SECONDS)
 
-    def wait_for_status(self) -> RunStatus:
-        if not (ended := self.main.latest(CodeEnded)):
+    def wait_for_status(self, ended: CodeEnded | None) -> RunStatus:
+        if not ended:
+            self.locate_busy_workers()
             self.main.set_exit_code(self._child.exit_code() or 0)
             return "crashed"
         before = len(self._interrupts)
@@ -98,97 +89,101 @@ class _SubprocessRun(RunEnding):
 
     def _wait_for_shutdown(self, limit: float | None) -> None:
         """Wait while the subprocess finishes its threads, --keep and its files, unless the user cuts that short."""
-        main, heard, wait = self.main, len(self._interrupts), None
-        while not main.latest(Done) and self._child.exit_code() is None:
-            interrupted, heard = len(self._interrupts) > heard, len(self._interrupts)
-            step, keeping = main.latest(ShutdownStep), main.latest(Keeping) and not main.latest(Kept)
-            if step and not keeping:  # --keep has no time limit
-                if not wait or wait.step is not step:
-                    wait = _StepWait(step, self._child, self.supervisor, _BRIEF_SECONDS if heard else limit)
-                if not wait.goes_on(interrupted):
-                    break
-            elif interrupted:
+        self._interrupts_handled = len(self._interrupts)
+        while not self.main.latest(Done) and not self.has_exited():
+            if not self._wait_for_step(self.main.latest(ShutdownStep), _BRIEF_SECONDS if self._interrupts else limit):
+                break
+        self.drain()
+        if not self.main.latest(Done) and self.has_exited():
+            self._note_early_end(f"it died with code {self._child.exit_code()} after the cell's last line")
+
+    def _wait_for_step(self, step: ShutdownStep | None, limit: float | None) -> bool:
+        """Return whether the step ended. One that is stuck is interrupted, so that the next can run."""
+
+        def is_over() -> bool:
+            return self.main.latest(ShutdownStep) is not step or bool(self.main.latest(Done)) or self.has_exited()
+
+        if not step or step.wait == "unlimited":
+            while not is_over() and len(self._interrupts) == self._interrupts_handled:
+                self.step()
+            return is_over()
+        timer, must_announce = _StepTimer(self.supervisor, step.wait, limit), step.wait == "long"
+        while not is_over():
+            if must_announce and time.monotonic() - timer.began > _BRIEF_SECONDS:
+                must_announce = False
+                notice = f"[dlmagic] The cell has ended. Waiting for {step.what}; interrupt to stop.\n"
+                self.supervisor.frontend.write(2, notice)
+            if len(self._interrupts) > self._interrupts_handled or timer.has_run_out():
+                self._note_early_end(f"{step.what} had not finished")
+                self.supervisor.freeze()
+                self._child.interrupt()
+                self.supervisor.step_until(is_over, _GRACE_SECONDS)
+                self._interrupts_handled = len(self._interrupts)
                 break
             self.step()
-        self.drain()
-        if not main.latest(Done) and (code := self._child.exit_code()) is not None:
-            self.supervisor.recorder.note(_cut_off(f"it died with code {code} after the cell's last line"))
+        return is_over()
+
+    def _note_early_end(self, why: str) -> None:
+        title = f"The cell's subprocess ended early: {why}."
+        fix = "With --launch kernel, what the cell starts goes on after it."
+        self.supervisor.recorder.note(Finding("cut-off", "info", title, fix=fix))
 
     def release_workers(self) -> None:
-        supervisor = self.supervisor
+        """End them, and all else that the cell started."""
+        supervisor, child = self.supervisor, self._child
 
         def may_still_report() -> bool:
             return any(each.page.phase == "idle" and each.silence < 1 for each in supervisor.workers())
 
-        self.quit_workers()
-        supervisor.muted = True
-        supervisor.step_until(lambda: not may_still_report(), 0.4)
-        if self.main.latest(Done):
-            supervisor.step_until(lambda: not self.main.connected, 0.3)
-        if supervisor.hub.peers:
-            self._child.terminate([self._child.pid, *filter(None, (each.worker.pid for each in supervisor.workers()))])
-            supervisor.step_until(lambda: not supervisor.hub.peers, 0.3)
-
-    def kill(self) -> None:
-        self._child.end()
-        for each in self.supervisor.recorder.workers():
-            exit_code = self._child.exit_codes.get(each.worker.pid or 0)
+        try:
+            self.quit_workers()
+            supervisor.muted = True
+            supervisor.step_until(lambda: not may_still_report(), 0.4)
+            if self.main.latest(Done):
+                supervisor.step_until(lambda: not self.main.connected, 0.3)
+            if supervisor.hub.peers:
+                child.terminate([child.pid, *filter(None, (each.worker.pid for each in supervisor.workers()))])
+                supervisor.step_until(lambda: not supervisor.hub.peers, 0.3)
+        finally:
+            child.end()
+        for each in supervisor.recorder.workers():
+            exit_code = child.exit_codes.get(each.worker.pid or 0)
             ended_by_us = each.frozen and (exit_code or each.worker.phase != "idle")
             if each.worker.exit_code is None and not ended_by_us:
                 each.set_exit_code(exit_code)
 
 
-def _cut_off(what: str) -> Finding:
-    title = f"The cell's subprocess ended early: {what}."
-    return Finding("cut-off", "info", title, fix="With --launch kernel, what the cell starts goes on after it.")
+class _StepTimer:
+    """Lets a step of the shutdown go on while it makes progress. With a `limit`, only writing counts as progress."""
 
-
-class _StepWait:
-    """The wait for one step of the subprocess's shutdown. With a `limit`, only writing counts as progress."""
-
-    def __init__(self, step: ShutdownStep, child: Child, supervisor: Supervisor, limit: float | None) -> None:
-        self.step, self._child, self._supervisor = step, child, supervisor
-        self._announced, self._deadline = step.wait != "long", math.inf
-        self._began = self._active_at = self._looked_at = time.monotonic()
-        self._idle_limit = (limit or _IDLE_SECONDS) if step.wait != "brief" else _BRIEF_SECONDS
-        self._counts_cpu = limit is None or step.wait == "own"
+    def __init__(self, supervisor: Supervisor, wait: ShutdownWait, limit: float | None) -> None:
+        self._supervisor, self._is_brief = supervisor, wait == "brief"
+        self.began = self._active_at = self._looked_at = time.monotonic()
+        self._idle_limit = _BRIEF_SECONDS if self._is_brief else limit or _IDLE_SECONDS
+        self._counts_cpu = limit is None or wait == "own"
         self._written = 0.0
         self._used: tuple[float, int] | None = None
 
-    def goes_on(self, interrupted: bool) -> bool:
-        """Whether to keep waiting. A stuck step is first interrupted, so that the next one can run."""
-        now, what = time.monotonic(), self.step.what
-        if not self._announced and now - self._began > _BRIEF_SECONDS:
-            self._announced = True
-            notice = f"[dlmagic] The cell has ended. Waiting for {what}; interrupt to stop.\n"
-            self._supervisor.frontend.write(2, notice)
-        if self._deadline == math.inf and (interrupted or self._has_run_out(now)):
-            self._supervisor.recorder.note(_cut_off(f"{what} had not finished"))
-            self._supervisor.freeze()
-            self._child.interrupt()
-            self._deadline = now + _GRACE_SECONDS
-        return now < self._deadline
-
-    def _has_run_out(self, now: float) -> bool:
+    def has_run_out(self) -> bool:
+        now = time.monotonic()
         if now - self._looked_at >= _LOOK_EVERY:
-            used = _used(self._child.pid, {each.process.pid for each in self._supervisor.workers()})
+            used = self._measure()
             cpu, written = (new - old for new, old in zip(used, self._used or used, strict=True))
             self._written += max(written, 0)
             if self._written > _BUSY_BYTES or (self._counts_cpu and cpu > _BUSY_SHARE * (now - self._looked_at)):
                 self._active_at, self._written = now, 0
             self._looked_at, self._used = now, used
-        too_long = self.step.wait == "brief" and now - self._began > _LONGEST_BRIEF_SECONDS
+        too_long = self._is_brief and now - self.began > _LONGEST_BRIEF_SECONDS
         return too_long or now - self._active_at > self._idle_limit
 
-
-def _used(pid: int, workers: set[int | None]) -> tuple[float, int]:
-    """Processor seconds and bytes written, by the process and all but the loaders' workers below it."""
-    cpu, written = 0.0, 0
-    with contextlib.suppress(psutil.Error):
-        root = psutil.Process(pid)
-        for process in (each for each in (root, *root.children(recursive=True)) if each.pid not in workers):
-            with contextlib.suppress(psutil.Error):
-                cpu += sum(process.cpu_times()[:2])
-                counters = process.io_counters() if hasattr(process, "io_counters") else None  # macOS has none
-                written += getattr(counters, "write_chars", getattr(counters, "write_bytes", 0))
-    return cpu, written
+    def _measure(self) -> tuple[float, int]:
+        """Processor seconds and bytes written, by the subprocess and all but the loaders' workers below it."""
+        cpu, written, workers = 0.0, 0, {each.worker.pid for each in self._supervisor.workers()}
+        with contextlib.suppress(psutil.Error):
+            root = psutil.Process(self._supervisor.run.process.pid)
+            for process in (each for each in (root, *root.children(recursive=True)) if each.pid not in workers):
+                with contextlib.suppress(psutil.Error):
+                    cpu += sum(process.cpu_times()[:2])
+                    counters = process.io_counters() if hasattr(process, "io_counters") else None  # macOS has none
+                    written += getattr(counters, "write_chars", getattr(counters, "write_bytes", 0))
+        return cpu, written
