@@ -56,7 +56,7 @@ class Footer:
         return not hasattr(os, "tcgetpgrp") or os.tcgetpgrp(self._fd) == os.getpgrp()
 
     def _suspend(self, number: int, frame: object) -> None:
-        """Ctrl-Z gives the shell its whole screen back."""
+        """Handle Ctrl-Z: give the shell its whole screen back, then stop."""
         self.erase()
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import sys
 from collections.abc import Callable
 
@@ -12,14 +11,11 @@ from dlmagic.cli.saving import Files
 from dlmagic.diagnose import diagnose
 from dlmagic.record.model import Run
 from dlmagic.supervisor.frontend import Frontend
-from dlmagic.view import text
-from dlmagic.view.sections import focus
+from dlmagic.view import console
 
 _SAVE_EVERY = 2.0
-_LOG_EVERY = 10.0
 _SHOW_EVERY = 0.4
 _HELD_UP = 3.0
-_MAX_ALERTS = 20
 
 
 class CommandFrontend(Frontend):
@@ -28,8 +24,8 @@ class CommandFrontend(Frontend):
         self._files, self._quiet, self._rank, self._snapshot = files, quiet, rank, snapshot
         # Ranks share their terminal, so none of them may claim a part of it.
         self._footer = Footer(sys.stderr.fileno()) if output.is_terminal(sys.stderr) and rank is None else None
-        self._alerted: set[str] = set()
-        self._saved_at = self._shown_at = self._logged_at = 0.0
+        self._announcements = console.Announcements()
+        self._saved_at = self._shown_at = 0.0
         self._cannot_save = False
 
     def update(self, run: Run) -> None:
@@ -58,20 +54,11 @@ class CommandFrontend(Frontend):
 
     def _show(self, run: Run) -> None:
         label = "" if self._rank is None else f"[rank {self._rank}] "
-        # Only a run that is held up gets alerts; any other would repeat them in its report a moment later.
-        held_up = any(loader.waiting >= _HELD_UP for loader in run.loaders)
-        errors = [finding for finding in run.findings if finding.severity == "error"]
-        for key, alert in text.alerts(dataclasses.replace(run, findings=errors)).items() if held_up else ():
-            if key not in self._alerted and len(self._alerted) < _MAX_ALERTS:
-                self._alerted.add(key)
+        if any(loader.waiting >= _HELD_UP for loader in run.loaders):
+            errors = [finding for finding in run.findings if finding.severity == "error"]
+            for alert in self._announcements.new_alerts(run, errors, output.has_colour(sys.stderr)):
                 output.say(f"{label}{alert}\n", sys.stderr)
         if self._footer:
-            current = max(reversed(run.loaders), key=lambda loader: (loader.waiting, loader.pace.last))
-            troubled_first = sorted(current.workers, key=lambda worker: not focus.in_trouble(worker))
-            table = text.worker_table(
-                dataclasses.replace(run, loaders=[dataclasses.replace(current, workers=troubled_first)])
-            )
-            self._footer.draw([text.progress_line(run), *table.splitlines()[1:]])
-        elif run.seconds - self._logged_at >= _LOG_EVERY and (not self._rank or run.problems):
-            self._logged_at = run.seconds
-            output.say(label + text.progress_line(run), sys.stderr)
+            self._footer.draw(console.footer_lines(run))
+        elif (not self._rank or run.problems) and (line := self._announcements.log_line(run)):
+            output.say(label + line, sys.stderr)

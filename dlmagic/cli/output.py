@@ -4,30 +4,29 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import sys
 from typing import TextIO
 
 from dlmagic.cli import CLEAN, TROUBLE, WRONG_USAGE
 from dlmagic.record.model import Run
-from dlmagic.view import console, text
+from dlmagic.view import console
+from dlmagic.view import report as reports
 from dlmagic.view.safe import one_line
-
-_STYLES = {"error": "1;31", "warning": "1;33", "dlmagic: healthy": "1;32", "dlmagic": "1", "Fix:": "1"}
-_LANDMARKS = re.compile(r"^(?:(error|warning)  \S+|(dlmagic: healthy)|(dlmagic): [a-z ]+|(Fix:))", re.MULTILINE)
 
 
 def is_terminal(stream: TextIO | None) -> bool:
-    """One that understands escape codes. A Windows console says nothing of itself, and gets plain lines."""
+    """Whether a stream understands escape codes. A Windows console sets no TERM, and so gets plain lines."""
     return bool(stream and stream.isatty() and os.environ.get("TERM", "dumb") != "dumb")
 
 
+def has_colour(stream: TextIO | None) -> bool:
+    return is_terminal(stream) and not os.environ.get("NO_COLOR")
+
+
 def say(lines: str, stream: TextIO | None) -> None:
-    """`lines` must have been cleaned. A reader that has gone away, such as `head`, is no error."""
+    """Print text that has been cleaned. A reader that has gone away, such as `head`, is no error."""
     if stream is None:
         return
-    if is_terminal(stream) and not os.environ.get("NO_COLOR"):
-        lines = _LANDMARKS.sub(lambda match: f"\x1b[{_STYLES[match[match.lastindex or 0]]}m{match[0]}\x1b[0m", lines)
     try:
         console.write(lines + "\n", stream)
     except OSError:
@@ -36,7 +35,8 @@ def say(lines: str, stream: TextIO | None) -> None:
 
 
 def report(run: Run, heading: str = "") -> None:
-    say("\n".join(filter(None, [one_line(heading, 400), text.render(run)])), sys.stdout)
+    body = reports.text(run, colour=has_colour(sys.stdout))
+    say("\n".join(filter(None, [one_line(heading, 400), body])), sys.stdout)
 
 
 def remark(message: object) -> None:
@@ -49,4 +49,4 @@ def refuse(reason: object) -> int:
 
 
 def exit_status(run: Run) -> int:
-    return CLEAN if run.status == "ok" and not run.problems else TROUBLE
+    return CLEAN if reports.is_healthy(run) else TROUBLE

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from dlmagic.cli import UsageError, output
 from dlmagic.record import storage
 from dlmagic.record.model import Run
+from dlmagic.view import report
 
 _REMIND_AFTER = 2.0  # seconds of waiting for a pipe's reader, before saying so
 
@@ -44,10 +45,8 @@ class Files:
             with _writing(self.json):
                 run.save(self.json)
         if page and self.html:
-            from dlmagic.view import html
-
             with _writing(self.html):
-                storage.write_text(self.html, html.page(run))
+                storage.write_text(self.html, report.page(run))
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""`dlmagic show`."""
+"""`dlmagic show`: prints saved runs."""
 
 from __future__ import annotations
 

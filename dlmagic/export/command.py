@@ -1,4 +1,4 @@
-"""Choosing a format by the file's name, and writing it."""
+"""%dlexport: writes the last run in the format that the file's name asks for."""
 
 from __future__ import annotations
 
@@ -14,9 +14,10 @@ from dlmagic.errors import Refusal
 from dlmagic.record import storage
 from dlmagic.record.secrets import is_secret_name, redaction
 from dlmagic.session import LastRun
-from dlmagic.view import html, markdown, safe
-from dlmagic.view.report import Block, Headline, Report
+from dlmagic.view import report
+from dlmagic.view.nodes import Node, Paragraph, Verdict
 
+# A keyword, key or function, and the variable that it is given: `token=value`, `["key"] = value`, `login(value)`.
 _PASSING = re.compile(r"""\b(\w+)(?:['"]?\]? ?[=:] ?|\((?:key=)?)(?=(\w+)\b(?![.(\[]))""")
 _FORMATS = {
     ".html": "One page, which needs no kernel or network.",
@@ -27,18 +28,16 @@ _FORMATS = {
 
 
 @dataclass(repr=False)
-class Export(Report):
+class Export(report.Result):
     path: Path
     size: int
 
     def __fspath__(self) -> str:
         return os.fspath(self.path)
 
-    def _headline(self) -> Headline:
-        return Headline("Exported", "good", f"{self.path} ({wording.size(self.size)})")
-
-    def _blocks(self) -> list[Block]:
-        return [f"{_FORMATS[self.path.suffix.lower()]} {safe.READ_FIRST}"]
+    def _nodes(self) -> list[Node]:
+        advice = Paragraph(f"{_FORMATS[self.path.suffix.lower()]} {report.READ_FIRST}")
+        return [Verdict("Exported", "good", f"{self.path} ({wording.size(self.size)})"), advice]
 
 
 def export(shell: Any, file: str, force: bool, failed_cells: set[int]) -> Export:
@@ -64,11 +63,11 @@ def _content(shell: Any, memory: LastRun, suffix: str, failed_cells: set[int]) -
     known = redaction.known_secrets([memory.run, history], _secret_values(shell.user_ns, history))
     run = redaction.redacted(memory.run, known)
     if suffix == ".html":
-        return html.page(run)
+        return report.page(run)
     if suffix == ".json":
         return json.dumps(run.to_dict(), allow_nan=False)
     if suffix == ".md":
-        return markdown.render(run)
+        return report.markdown(run)
     from dlmagic.export import notebook  # nbformat is slow to import
 
     if not 0 < line < len(history):
@@ -77,7 +76,7 @@ def _content(shell: Any, memory: LastRun, suffix: str, failed_cells: set[int]) -
 
 
 def _secret_values(names: dict[str, Any], history: list[str]) -> list[str]:
-    """Of the variables that have a secret's name or were passed as one. What getpass returned is in no cell."""
+    """The values of variables that have a secret's name or were passed as one. What getpass returned is in no cell."""
     passed = {name for taker, name in _PASSING.findall("\n".join(history)) if taker == "login" or is_secret_name(taker)}
     return [
         value for name, value in list(names.items()) if type(value) is str and (name in passed or is_secret_name(name))

@@ -11,7 +11,11 @@ from dlmagic import wording
 from dlmagic.export import slicing, statements
 from dlmagic.record.model import Run
 from dlmagic.record.secrets import redaction
-from dlmagic.view import markdown
+from dlmagic.view import report
+from dlmagic.view.nodes import Heading, Paragraph
+from dlmagic.view.render import to_markdown
+from dlmagic.view.sections.findings import verdict
+from dlmagic.view.sections.scope import Scope
 
 _RESET = re.compile(r"^%reset(\s+-[fs]+|\s+--aggressive)*\s*$", re.MULTILINE)
 _LOAD = re.compile(r"^\s*%(re)?load_ext\s+dlmagic\b", re.MULTILINE)
@@ -25,7 +29,7 @@ _PREFACE = (
 
 
 def earlier_cells(history: list[str], failed: set[int]) -> list[str]:
-    """`failed` holds positions in `history`."""
+    """The cells since the last %reset that a rerun can use. `failed` holds the positions of those that raised."""
     cells: list[str] = []
     for position, source in enumerate(history):
         if position in failed and not _KEEPING.match(source):
@@ -39,7 +43,7 @@ def earlier_cells(history: list[str], failed: set[int]) -> list[str]:
 
 
 def render(run: Run, earlier: list[str], cell: str, known: list[str]) -> str:
-    """`known` are the secrets to hide wherever they stand."""
+    """The notebook as JSON: `cell`, and those of `earlier` that it needs. `known` are the secrets to hide in them."""
     cell = _ONLY_LOOKING.sub("", cell)
     try:
         needed, left_out = slicing.needed_cells(earlier, cell)
@@ -51,12 +55,12 @@ def render(run: Run, earlier: list[str], cell: str, known: list[str]) -> str:
         sources.insert(0, "%load_ext dlmagic")
     known = [secret for secret in known if secret not in code]  # a password that is also a name must stay a name
     preface = _PREFACE.format(left_out=wording.counted(left_out, "other cell"))
-    opening = ["# A run of a PyTorch data loader", markdown.headline(run), preface, markdown.ADVICE]
+    opening = Heading("A run of a PyTorch data loader", level=1), verdict(Scope(run)), Paragraph(preface)
     cells = [
-        v4.new_markdown_cell("\n\n".join(opening)),
+        v4.new_markdown_cell(to_markdown.render(*opening, report.FILE_ADVICE)),
         *map(v4.new_code_cell, redaction.redacted(sources, known)),
-        v4.new_markdown_cell(markdown.findings_of(run)),
-        v4.new_markdown_cell(markdown.versions_of(run)),
+        v4.new_markdown_cell(to_markdown.render(report.all_findings(run))),
+        v4.new_markdown_cell(to_markdown.render(report.versions(run))),
     ]
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
     return str(nbformat.writes(v4.new_notebook(cells=cells, metadata={"kernelspec": kernel})))

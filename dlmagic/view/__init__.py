@@ -1,1 +1,1 @@
-"""Panel, HTML and text from a record. Analyses nothing."""
+"""Shows a record, and analyses nothing: `sections` turn it into `nodes`, and `render` turns those into each output."""

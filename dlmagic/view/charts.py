@@ -7,14 +7,14 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 BLUE, AMBER, RED, GREY = "#4186e0", "#d9930d", "#e5484d", "#8b929c"
-_WIDTH = 1000  # of a drawing that is stretched to fit
+WIDTH = 1000  # of a drawing that is stretched to fit
 _SHADES = 4
 
 Point = tuple[float, float]
 
 
 class Picture(NamedTuple):
-    svg: str
+    shapes: Sequence[str]  # SVG elements
     label: str  # what it shows, for those who cannot see it
     height: int
     width: int | None = None  # None fills the room there is
@@ -26,14 +26,6 @@ class Stretch(NamedTuple):
     filled: float = 1.0  # the share of it that was busy
 
 
-def _picture(shapes: Iterable[str], label: str, height: int, width: int | None = None) -> Picture:
-    svg = (
-        f"<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {width or _WIDTH} {height}' "
-        f"preserveAspectRatio='none' fill='none' aria-hidden='true'>{''.join(shapes)}</svg>"
-    )
-    return Picture(svg, label, height, width)
-
-
 def _path(steps: str, colour: str, width: float, extra: str = "") -> str:
     return f"<path d='{steps}' stroke='{colour}' stroke-width='{width:g}'{extra}/>" if steps else ""
 
@@ -43,9 +35,14 @@ def share(part: float, whole: float) -> float:
     return min(1.0, max(0.0, part / whole)) if whole > 0 and not math.isnan(part / whole) else 0.0
 
 
-def bar(done: float, total: float) -> Picture:
+def progress_bar(done: float, total: float) -> Picture:
     shapes = _path("M0 3h60", GREY, 6, " opacity='.3'"), _path(f"M0 3h{60 * share(done, total):.0f}", BLUE, 6)
-    return _picture(shapes, f"{share(done, total):.0%} done", 6, 60)
+    return Picture(shapes, f"{share(done, total):.0%} done", 6, 60)
+
+
+def comparison_bar(value: float, largest: float, colour: str) -> Picture:
+    part = share(value, largest)
+    return Picture([_path(f"M0 5h{140 * part:.0f}", colour, 10)], f"{part:.0%} of the largest", 10, 140)
 
 
 def sparkline(values: Sequence[float], top: float) -> Picture | None:
@@ -54,24 +51,24 @@ def sparkline(values: Sequence[float], top: float) -> Picture | None:
     points = (f"{48 * n / (len(values) - 1):.0f} {13 - 12 * share(value, top):.0f}" for n, value in enumerate(values))
     line = "M" + " ".join(points)
     area = f"<path d='{line}V14H0z' fill='{BLUE}' opacity='.18'/>"
-    return _picture([area, _path(line, BLUE, 1.2, " stroke-linejoin='round'")], "recent rate", 14, 48)
+    return Picture([area, _path(line, BLUE, 1.2, " stroke-linejoin='round'")], "recent rate", 14, 48)
 
 
 def lane(
     window: Stretch, colour: str, starting: list[Stretch], active: list[Stretch], stalled: list[Stretch], label: str
 ) -> Picture:
-    """Start-up is a thin line, activity a block and a stall a dashed block, so none depends on colour."""
+    """One row of a timeline: a thin line for start-up, a block for activity and a dashed block for a stall."""
 
     def steps(stretches: Iterable[Stretch]) -> str:
-        ends = ([round(_WIDTH * share(t - window.start, window.end - window.start)) for t in s[:2]] for s in stretches)
-        return "".join(f"M{min(left, _WIDTH - 2)} 7h{max(right - left, 2)}" for left, right in ends)
+        ends = ([round(WIDTH * share(t - window.start, window.end - window.start)) for t in s[:2]] for s in stretches)
+        return "".join(f"M{min(left, WIDTH - 2)} 7h{max(right - left, 2)}" for left, right in ends)
 
-    shapes = [_path(f"M0 7h{_WIDTH}", GREY, 12, " opacity='.13'"), _path(steps(starting), GREY, 4)]
+    shapes = [_path(f"M0 7h{WIDTH}", GREY, 12, " opacity='.13'"), _path(steps(starting), GREY, 4)]
     for shade in range(1, _SHADES + 1):
         chosen = (stretch for stretch in active if max(1, round(stretch.filled * _SHADES)) == shade)
         shapes.append(_path(steps(chosen), colour, 12, f" opacity='{shade / _SHADES:g}'"))
     shapes.append(_path(steps(stalled), RED, 12, " stroke-dasharray='8 4'"))
-    return _picture(shapes, label, 14)
+    return Picture(shapes, label, 14)
 
 
 def plot(
@@ -85,12 +82,12 @@ def plot(
 
     def steps(points: list[Point]) -> str:
         span = window.end - window.start
-        return "M" + " ".join(f"{_WIDTH * share(t - window.start, span):.0f} {level(value)}" for t, value in points)
+        return "M" + " ".join(f"{WIDTH * share(t - window.start, span):.0f} {level(value)}" for t, value in points)
 
-    shapes = [_path(f"M0 0V{height}H{_WIDTH}", GREY, 1, crisp)]
+    shapes = [_path(f"M0 0V{height}H{WIDTH}", GREY, 1, crisp)]
     shapes.append(_path("".join(steps(points) for points in others if points), AMBER, 1, crisp))
     if main:
         shapes.append(_path(steps(main), BLUE, 2.5, crisp))
     if limit:
-        shapes.append(_path(f"M0 {level(limit)}h{_WIDTH}", RED, 1.5, f"{crisp} stroke-dasharray='6 4'"))
-    return _picture(shapes, label, height)
+        shapes.append(_path(f"M0 {level(limit)}h{WIDTH}", RED, 1.5, f"{crisp} stroke-dasharray='6 4'"))
+    return Picture(shapes, label, height)

@@ -1,83 +1,163 @@
-"""The parts that a view is built from. `markup` turns a tree of them into HTML, and `widgets` keeps one live.
+"""The tree that every output is rendered from. `sections` build it from a record, and `render` draws it.
 
-A live panel replaces only the leaves that changed. So whatever a reader may select or open goes in a leaf apart
-from whatever ticks.
+Text in a node is always shown as text: each renderer escapes it. A live panel replaces only the leaves that changed,
+so whatever a reader may select or open goes in a leaf apart from whatever ticks.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
+from dlmagic.record.faults import Frame
 from dlmagic.view.charts import Picture
+from dlmagic.view.terminal import Line
+
+Tone = Literal["", "good", "busy", "warn", "bad", "quiet"]  # only a colour, so the text must say it too
+# Prose may quote `code` in backticks. A footnote is quiet, and indented in plain text.
+ParagraphStyle = Literal["", "title", "prose", "quiet", "footnote"]
+# Each is a class in the stylesheets. The second group is for the boxes of a live panel.
+StackStyle = (
+    Literal["", "page", "head", "card-bad", "card-warn", "incident", "cause", "notes", "screen", "timeline", "views"]
+    | Literal["section", "progress", "fold", "ticking-fold", "split"]
+)
 
 
-class Piece:
-    """A leaf: one macro of a template, with its arguments."""
+class Verdict(NamedTuple):
+    word: str
+    tone: Tone
+    sentence: str
 
-    def __init__(self, macro: str, **arguments: Any) -> None:
-        self.template, self.macro = macro.split(".")
-        self.arguments = arguments
+
+class Heading(NamedTuple):
+    text: str
+    level: int = 2
+
+
+class FindingLabel(NamedTuple):
+    severity: str
+    tone: Tone
+    code: str
+    loader: str
+
+
+class Paragraph(NamedTuple):
+    text: str
+    style: ParagraphStyle = ""
+    lead: str = ""  # a word in bold before the text
+
+
+class Code(NamedTuple):
+    text: str
+    style: Literal["python", "message", "listing"] = "python"  # to copy; an error's message; any other fixed text
+
+
+class Traceback(NamedTuple):
+    frames: list[Frame]  # outermost first
+    left_out: int
+
+
+class TerminalLines(NamedTuple):
+    lines: list[Line]
+
+
+class Plot(NamedTuple):
+    picture: Picture
+    top: str
+    start: str
+    end: str
+    legend: str
+
+
+class Thumbnails(NamedTuple):
+    name: str
+    images: list[bytes]  # PNG files
 
 
 class Cell(NamedTuple):
     text: str = ""
-    tone: str = ""  # "good", "busy", "warn", "bad" or "quiet"; the text must say it too
+    tone: Tone = ""
     picture: Picture | None = None
 
 
 class Column(NamedTuple):
     title: str
-    kind: str = "text"  # or "number", "code", "status", "chart"
+    kind: Literal["text", "number", "code", "status", "meter", "trend", "chart"] = "text"
     hint: str = ""
+    ticks: tuple[str, ...] = ()  # the axis of a chart
+
+
+Row = dict[Column, Cell | str]
 
 
 @dataclass
 class Table:
-    columns: list[Column]
-    rows: list[list[Cell]]
+    columns: dict[Column, list[Cell]]
     steady: int = 0  # leading columns that seldom change; a live panel updates the others without them
 
     def without_empty_columns(self) -> Table:
-        used = [n for n in range(len(self.columns)) if any(row[n].text or row[n].picture for row in self.rows)]
-        rows = [[row[n] for n in used] for row in self.rows]
-        return Table([self.columns[n] for n in used], rows, sum(n < self.steady for n in used))
+        used = {name: cells for name, cells in self.columns.items() if any(cell.text or cell.picture for cell in cells)}
+        return Table(used, sum(name in used for name in list(self.columns)[: self.steady]))
 
-    def part(self, columns: slice) -> Table:
-        return Table(self.columns[columns], [row[columns] for row in self.rows])
+    def __bool__(self) -> bool:
+        return bool(self.columns)
 
 
 @dataclass
 class Stack:
-    """Nodes in order, each under a key that it keeps from one update to the next. `None` is left out."""
+    """Nodes in order, each under a key that it keeps from one update to the next. False if it would draw nothing."""
 
     items: dict[str, Node | None] = field(default_factory=dict)
-    css: str = ""
+    style: StackStyle = ""
 
-    def present(self) -> dict[str, Node]:
-        return {key: node for key, node in self.items.items() if node}
+    def add(self, key: str, node: Node | None) -> None:
+        self.items[f"{key} {len(self.items)}" if key in self.items else key] = node
 
     def __bool__(self) -> bool:
         return any(self.items.values())
 
 
-@dataclass
-class Fold:
+class Fold(NamedTuple):
     title: str
-    body: Node
+    body: Node | None  # None for a bare handle
     open: bool = False
     ticking: bool = False  # its title may change during a run
 
     def __bool__(self) -> bool:
-        return bool(self.body)
+        return self.body is None or bool(self.body)
 
 
-Node = Piece | Table | Stack | Fold
+class ByOutput(NamedTuple):
+    """Detail that only HTML and widgets show, or only text and Markdown, or that they show differently."""
+
+    html: Node | None = None
+    plain: Node | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.html)
 
 
-def paragraph(text: str, css: str = "") -> Piece | None:
-    return Piece("basics.paragraph", text=text, css=css) if text else None
+_Leaf = Verdict | Heading | FindingLabel | Paragraph | Code | Frame | Traceback | TerminalLines | Plot | Thumbnails
+Node = _Leaf | Table | Stack | Fold | ByOutput
 
 
-def aside(text: str) -> Piece | None:
-    return paragraph(text, "dlm-quiet")
+def stack(*nodes: Node | None, style: StackStyle = "") -> Stack:
+    """A stack keyed by position. Pass None for a node that is absent, so that the others keep their keys."""
+    return Stack({str(position): node for position, node in enumerate(nodes)}, style)
+
+
+def table(rows: list[Row], steady: int = 0) -> Table:
+    """A table of rows that all have the same columns."""
+    columns: dict[Column, list[Cell]] = {}
+    for row in rows:
+        for column, cell in row.items():
+            columns.setdefault(column, []).append(Cell(cell) if isinstance(cell, str) else cell)
+    return Table(columns, steady)
+
+
+def paragraph(text: str, style: ParagraphStyle = "") -> Paragraph | None:
+    return Paragraph(text, style) if text else None
+
+
+def aside(text: str) -> Paragraph | None:
+    return paragraph(text, "quiet")

@@ -1,120 +1,180 @@
-"""The interactive panel. Its controls work in the browser alone, since a busy kernel answers no callback."""
+"""The panel in a notebook. Its controls work in the browser alone, since a busy kernel answers no callback."""
 
 from __future__ import annotations
 
-import functools
+import threading
 import time
+import uuid
 from collections.abc import Callable, Hashable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import ipywidgets
 from IPython import get_ipython
 from IPython.display import display
 
+from dlmagic.record.incidents import STALL_SECONDS
 from dlmagic.record.model import Run
-from dlmagic.view import console, html, markup, text
-from dlmagic.view.nodes import Stack, aside
-from dlmagic.view.pacing import Allowance, Chore
-from dlmagic.view.sections import findings, focus, notes, progress, traces, verdict
-from dlmagic.view.sections.incidents import STALL_SECONDS
-from dlmagic.view.views import VIEWS, WORKERS, Scope, View
-from dlmagic.view.widgets import Mirror, Workshop
+from dlmagic.view import console, report
+from dlmagic.view.nodes import Stack, aside, stack
+from dlmagic.view.render import to_html
+from dlmagic.view.render.to_widgets import LiveBox, WidgetFactory
+from dlmagic.view.report import ABOVE_TABS, TABS, WORKERS, Tab
+from dlmagic.view.sections import notes, progress
+from dlmagic.view.sections.scope import LOADERS_SHOWN, Scope, in_trouble
 
+
+class Budget(NamedTuple):
+    every: float  # seconds between refreshes that are cheap
+    core_share: float
+
+
+Section = Callable[[Scope], Stack]
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
-_ABOVE_TABS = (verdict.node, findings.node, traces.stalls_node, progress.node)
-_HEADLINE = Allowance(0.9, 0.001)
-_PROGRESS = Allowance(0.5, 0.002)
-_WORKER_TABLE = Allowance(0.8, 0.0025)
-_DETAIL = Allowance(2.3, 0.0005)
+_WITHOUT_WIDGETS = "dlmagic is watching this cell. Its report follows when the cell ends or is interrupted."
+_HEADLINE = Budget(0.9, 0.001)
+_PROGRESS = Budget(0.5, 0.002)
+_WORKER_TABLE = Budget(0.8, 0.0025)
+_DETAIL = Budget(2.3, 0.0005)
+_LONGEST_PAUSE = 15.0
 # Drawing the closed tabs takes 0.1 s of a core, which a short and healthy run would lose for nothing.
 _DETAIL_AFTER_SECONDS = 5.0
+
+
+@dataclass
+class Throttle:
+    """Refreshes a part of the panel less often the more it costs, so that large runs do not load the kernel."""
+
+    refresh: Callable[[], object]
+    budget: Budget
+    processor_time: Callable[[], float] = time.thread_time
+    _due: float = float("-inf")
+    _last_cost: float = 0.0
+
+    def tick(self, now: float, force: bool = False) -> None:
+        if now < self._due and not force:
+            return
+        started = self.processor_time()
+        self.refresh()
+        cost = self.processor_time() - started
+        # The lesser of two, because compiling a template or making widgets happens once and must not cause a pause.
+        pause = min(cost, self._last_cost) / self.budget.core_share
+        self._due, self._last_cost = now + min(max(pause, self.budget.every), _LONGEST_PAUSE), cost
 
 
 class LivePanel:
     """Follows a run that is still changing. The kernel cannot know which tab is open, so it refreshes them all."""
 
-    def __init__(self, run: Run, workshop: Workshop) -> None:
-        self._run, self._workshop = run, workshop
-        self._news = _news(run)
-        self._chores: list[Chore] = []
-        above = [self._follow(part, _PROGRESS if part is progress.node else _HEADLINE) for part in _ABOVE_TABS]
-        panes = [
-            self._follow(functools.partial(_live_pane, view), _WORKER_TABLE if view is WORKERS else _DETAIL)
-            for view in VIEWS
-        ]
-        self.widget = _assemble(workshop, above, panes, self._follow(notes.node, _DETAIL))
+    def __init__(self, run: Run, factory: WidgetFactory) -> None:
+        self._scope, self._factory = Scope(run, loader_limit=LOADERS_SHOWN), factory
+        self._urgent = _urgent_facts(run)
+        self._throttles: list[Throttle] = []
+        self.widget = _assemble(factory, self._follow)
 
-    def _follow(self, section: Callable[[Run], Stack], allowance: Allowance) -> Any:
-        mirror = Mirror(self._workshop)
+    def _follow(self, section: Section, budget: Budget) -> Any:
+        box = LiveBox(self._factory)
 
         def refresh() -> Any:
-            postponed = allowance is _DETAIL and _is_young_and_calm(self._run)
-            return mirror.show(Stack({"section": None if postponed else section(self._run)}, "dlm-section"))
+            postponed = budget is _DETAIL and _is_young_and_calm(self._scope.run)
+            return box.show(stack(None if postponed else section(self._scope), style="section"))
 
-        self._chores.append(Chore(refresh, allowance))
+        self._throttles.append(Throttle(refresh, budget))
         return refresh()
 
     def update(self, run: Run) -> None:
-        self._run, news, now = run, _news(run), time.monotonic()
-        for chore in self._chores:
-            chore.tick(now, force=news != self._news)
-        self._news = news
+        self._scope, urgent, now = Scope(run, loader_limit=LOADERS_SHOWN), _urgent_facts(run), time.monotonic()
+        for throttle in self._throttles:
+            throttle.tick(now, force=urgent != self._urgent)
+        self._urgent = urgent
 
 
-def _is_young_and_calm(run: Run) -> bool:
-    workers = (worker for loader in run.loaders for worker in loader.workers)
-    return run.seconds < _DETAIL_AFTER_SECONDS and not run.problems and not any(map(focus.in_trouble, workers))
+class NotebookPresenter:
+    """Shows the live panel while a run lasts, then a plain report that survives saving."""
 
+    def __init__(self, shell: Any, quiet: bool) -> None:
+        self._shell, self._quiet = shell, quiet
+        self._factory = WidgetFactory()
+        self._panel: LivePanel | None = None
+        self._display: dict[str, str] | None = None
+        self._finished = False
+        self._lock = threading.Lock()  # under the kernel launch, a last update may race with the finish
 
-def _news(run: Run) -> Hashable:
-    """Changes when something happens that must show at once, whatever it costs."""
-    return (
-        run.status,
-        bool(run.loaders),
-        bool(run.process.stall and run.process.stall.seconds >= STALL_SECONDS),
-        tuple((finding.code, finding.severity, finding.loader) for finding in run.findings),
-        tuple(
-            (loader.id, worker.id, worker.status)
-            for loader in run.loaders
-            for worker in loader.workers
-            if focus.in_trouble(worker)
-        ),
-    )
+    def update(self, run: Run) -> None:
+        with self._lock:
+            if self._finished:
+                return
+            if self._panel:
+                self._panel.update(run)
+            elif run.problems or not self._quiet:
+                self._panel = LivePanel(run, self._factory)
+                self._display = {"display_id": uuid.uuid4().hex}
+                live = {**_widget_view(self._panel.widget), "text/plain": _WITHOUT_WIDGETS}
+                self._shell.display_pub.publish(live, transient=self._display)
 
-
-def _pane(view: View, scope: Scope) -> Stack:
-    return view.build(scope) or Stack({"empty": aside(view.empty)})
-
-
-def _live_pane(view: View, run: Run) -> Stack:
-    return _pane(view, Scope(run, focus.loaders(run, progress.LOADERS_SHOWN)[0]))
-
-
-def _assemble(workshop: Workshop, above: list[Any], panes: list[Any], below: Any) -> Any:
-    titles = [view.title for view in VIEWS]
-    tabs = workshop.make(ipywidgets.Tab, "dlm-tabs", children=panes)
-    for position, title in enumerate(titles):
-        tabs.set_title(position, title)  # the one way that ipywidgets 7 and 8 share
-    style = workshop.html(str(markup.stylesheet("report", "panel")), position=None)
-    return workshop.make(ipywidgets.VBox, f"{markup.ROOT_CLASSES} dlm-panel", children=[style, *above, tabs, below])
-
-
-def view_of(widget: Any) -> dict[str, Any]:
-    """The part of a display message that shows a widget."""
-    return {WIDGET_VIEW: {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}}
+    def finish(self, run: Run, raising: bool) -> None:
+        with self._lock:
+            self._finished, bundle = True, None
+            try:
+                if run.problems or not self._quiet:
+                    bundle = _report(run, raising)
+            finally:
+                # An output cannot be removed, only emptied. The report goes below what the cell printed, where
+                # the reader of a long log ends up, and next to the error.
+                if self._display:
+                    self._shell.display_pub.publish({"text/plain": ""}, transient=self._display, update=True)
+                if bundle:
+                    self._shell.display_pub.publish(bundle)
+                self._factory.close()
+                self._panel = None
 
 
 def show(run: Run) -> None:
     """Display a finished or loaded run. Front ends without widgets get the report, and a terminal its text."""
     if not hasattr(get_ipython(), "kernel"):
-        console.write(text.render(run) + "\n")
+        console.write(report.text(run) + "\n")
         return
-    workshop = Workshop()
+    factory, scope = WidgetFactory(), Scope(run)
+    widget = _assemble(factory, lambda section, _: factory.html(to_html.render(stack(section(scope), style="section"))))
+    display({**_widget_view(widget), **_report(run, raising=False)}, raw=True)
 
-    def still(stack: Stack) -> Any:
-        return workshop.html(str(markup.render(Stack({"section": stack}, "dlm-section"))))
 
-    above = [still(section(run)) for section in _ABOVE_TABS]
-    panes = [still(_pane(view, Scope(run, run.loaders))) for view in VIEWS]
-    widget = _assemble(workshop, above, panes, still(notes.node(run)))
-    display({**view_of(widget), "text/html": html.render(run), "text/plain": text.render(run)}, raw=True)
+def _is_young_and_calm(run: Run) -> bool:
+    workers = (worker for loader in run.loaders for worker in loader.workers)
+    return run.seconds < _DETAIL_AFTER_SECONDS and not run.problems and not any(map(in_trouble, workers))
+
+
+def _urgent_facts(run: Run) -> Hashable:
+    """The facts whose change must show at once, whatever it costs."""
+    workers = ((loader, worker) for loader in run.loaders for worker in loader.workers)
+    return (
+        run.status,
+        bool(run.loaders),
+        bool(run.process.stall and run.process.stall.seconds >= STALL_SECONDS),
+        tuple((finding.code, finding.severity, finding.loader) for finding in run.findings),
+        tuple((loader.id, worker.id, worker.status) for loader, worker in workers if in_trouble(worker)),
+    )
+
+
+def _assemble(factory: WidgetFactory, draw: Callable[[Section, Budget], Any]) -> Any:
+    """The whole panel. `draw` makes the widget of one section."""
+
+    def pane(tab: Tab) -> Section:
+        return lambda scope: tab.build(scope) or Stack({"empty": aside(tab.empty)})
+
+    above = [draw(section, _PROGRESS if section is progress.node else _HEADLINE) for section in ABOVE_TABS]
+    panes = [draw(pane(tab), _WORKER_TABLE if tab is WORKERS else _DETAIL) for tab in TABS]
+    tabs = factory.make(ipywidgets.Tab, "dlm-tabs", children=panes)
+    for position, tab in enumerate(TABS):
+        tabs.set_title(position, tab.title)  # the one way that ipywidgets 7 and 8 share
+    style = factory.html(to_html.stylesheet("report", "panel"), position=None)
+    children = [style, *above, tabs, draw(notes.node, _DETAIL)]
+    return factory.make(ipywidgets.VBox, f"{to_html.classes('page')} dlm-panel", children=children)
+
+
+def _widget_view(widget: Any) -> dict[str, Any]:
+    """The part of a display message that shows a widget."""
+    return {WIDGET_VIEW: {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}}
+
+
+def _report(run: Run, raising: bool) -> dict[str, str]:
+    return {"text/html": report.html(run, raising=raising), "text/plain": report.text(run, raising=raising)}

@@ -22,6 +22,6 @@ def presenter_for(shell: Any, quiet: bool) -> Presenter:
         return ConsolePresenter(quiet)
     # Imported here, so that a terminal loads no widgets; and no later, when a thread that held an import lock
     # could be caught by a worker's fork.
-    from dlmagic.view.notebook import NotebookPresenter
+    from dlmagic.view.panel import NotebookPresenter
 
     return NotebookPresenter(shell, quiet)

@@ -1,70 +1,153 @@
-"""How a command's result shows itself: one list of blocks, as HTML through the views' templates or as text."""
+"""What each report holds: the HTML, the text and the Markdown of a run, and the result of a command."""
 
 from __future__ import annotations
 
 import abc
-import textwrap
+import functools
+import itertools
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from dlmagic.view import markup, text
-from dlmagic.view.nodes import Node, Piece, Stack, Table, aside, paragraph
-from dlmagic.view.safe import clean
-from dlmagic.view.sections.findings import Passage
+from dlmagic import wording
+from dlmagic.record.model import Loader, Run
+from dlmagic.record.secrets import redaction
+from dlmagic.view.nodes import Code, Fold, Heading, Node, Paragraph, Stack, Table, aside, stack
+from dlmagic.view.render import to_html, to_markdown, to_text
+from dlmagic.view.safe import loader_name, named_value, one_line
+from dlmagic.view.sections import data, descriptors, findings, notes, output, progress, timeline, tracebacks, workers
+from dlmagic.view.sections.scope import Scope, interest, is_suspect, split_loaders, split_workers
+
+READ_FIRST = "It holds your code and some values, and masking can miss a secret: read it before sharing it."
+FILE_ADVICE = Paragraph(f"dlmagic wrote this file. {READ_FIRST}")
+_MAX_PROCESSES = 200  # shown in detail by a report that is saved inside a notebook
+_MAX_INCIDENTS = 8  # in a text report
+_OPEN_LOADERS = 2
 
 
-class Headline(NamedTuple):
-    word: str
-    tone: str
-    sentence: str
+class Tab(NamedTuple):
+    """A tab of the panel, which is a fold in the HTML report."""
+
+    title: str
+    build: Callable[[Scope], Stack]
+    empty: str = "No DataLoader has been iterated."  # said when it has nothing to show
 
 
-class Title(NamedTuple):
-    text: str
+def _for_each_loader(section: Callable[[Run, Loader], Stack], scope: Scope) -> Stack:
+    run, folds, live = scope.run, Stack(), scope.run.status == "running"
+    suspects = [loader.id for loader in scope.loaders if is_suspect(run, loader)]
+    opened = (suspects or [loader.id for loader in scope.loaders])[:_OPEN_LOADERS]
+    for loader in scope.loaders:
+        body = section(run, loader)
+        named = Fold(loader_name(loader), body, open=live or loader.id in opened)
+        # A live panel always names the loader, so that nothing moves when a second one appears.
+        folds.items[str(loader.id)] = named if live or len(run.loaders) > 1 else body
+    if folds and (left_out := len(run.loaders) - len(scope.loaders)):
+        where = "the final report" if live else "%dlpanel"
+        folds.add("left out", aside(f"For {wording.counted(left_out, 'more loader')}, see {where}."))
+    return folds
 
 
-class Listing(NamedTuple):
-    text: str
+ABOVE_TABS = (findings.verdict_node, findings.node, tracebacks.stalls_node, progress.node)
+WORKERS = Tab("Workers", functools.partial(_for_each_loader, workers.node))
+TRACEBACKS = Tab("Tracebacks", tracebacks.node, "Nothing has raised or crashed.")
+TABS = (
+    WORKERS,
+    TRACEBACKS,
+    Tab("Output", functools.partial(_for_each_loader, output.node), "No worker has printed anything."),
+    Tab("Timeline", functools.partial(_for_each_loader, timeline.node), "Nothing has been timed."),
+    Tab("Data", functools.partial(_for_each_loader, data.node), "No batch has been seen."),
+    Tab("Identity", functools.partial(_for_each_loader, descriptors.identity_node)),
+    Tab("Descriptors", functools.partial(_for_each_loader, descriptors.node)),
+)
 
 
-class Aside(NamedTuple):
-    text: str
+def is_healthy(run: Run) -> bool:
+    return run.status == "ok" and not run.problems
 
 
-Block = str | Title | Listing | Aside | Table
+def html(run: Run, *, raising: bool = False) -> str:
+    """A fragment for a notebook. With `raising`, it leaves the run's error to the traceback that follows."""
+    ranked = sorted(run.loaders, key=functools.partial(interest, run))[::-1]  # of equals, the latest first
+    processes = itertools.accumulate(1 + len(loader.workers) for loader in ranked)
+    fitting = max(1, sum(total <= _MAX_PROCESSES for total in processes))
+    return to_html.fragment(*_html_sections(Scope(run, raising, fitting)))
 
 
-class Report(abc.ABC):
+def page(run: Run) -> str:
+    """A whole page, with every loader. It needs no kernel, script or network."""
+    scope = Scope(redaction.without_secrets(run))
+    word, _, sentence = findings.verdict(scope)
+    return to_html.page(
+        f"dlmagic: {word}. {sentence}", f"dlmagic wrote this page. {READ_FIRST}", *_html_sections(scope)
+    )
+
+
+def _html_sections(scope: Scope) -> list[Node]:
+    healthy = is_healthy(scope.run)
+    opened = [] if healthy else [WORKERS] if scope.raising else [WORKERS, TRACEBACKS]
+    tabs = stack(*(Fold(tab.title, tab.build(scope), tab in opened) for tab in TABS), style="views")
+    above = [section(scope) for section in ABOVE_TABS]
+    return [*above, Fold("Workers, timeline, data and more", tabs) if healthy else tabs, notes.node(scope)]
+
+
+def text(run: Run, *, raising: bool = False, colour: bool = False) -> str:
+    """With `raising`, the run's error is left to the traceback that follows."""
+    scope = Scope(run, raising)
+    word, tone, sentence = findings.verdict(scope)
+    if run.problems:  # the first title follows at once
+        codes = ", ".join(dict.fromkeys(finding.code for finding in run.problems))
+        sentence = f"{wording.counted(len(run.problems), 'finding')}: {codes}."
+    opening = to_text.bold(f"dlmagic: {word.lower()}", "good" if tone == "good" else "", colour)
+    # Where an idle or moving process happened to be is detail that only the panel has room for.
+    incidents = [incident for incident in scope.incidents if not incident.is_snapshot]
+    blocks: list[Node | None] = [findings.card(run, finding) for finding in run.problems]
+    blocks += [tracebacks.story(scope, incident) for incident in incidents[:_MAX_INCIDENTS]]
+    if len(incidents) > _MAX_INCIDENTS:
+        blocks.append(Paragraph(f"And {len(incidents) - _MAX_INCIDENTS} more errors or stalls, which the panel lists."))
+    blocks += [*output.stderr_endings(run)[:_MAX_INCIDENTS], progress.table(run, run.loaders)]
+    if not is_healthy(run):
+        blocks += [workers.brief(run, loader, *split_workers(loader)) for loader in split_loaders(run)[0]]
+    body = to_text.blocks([*blocks, notes.node(scope)], colour)
+    return f"{opening}, {wording.duration(run.seconds)}. {one_line(sentence, 2000)}\n\n{body}".rstrip()
+
+
+def markdown(run: Run) -> str:
+    """For a bug report."""
+    parts: list[Node] = [Heading("dlmagic report", level=1), findings.verdict(Scope(run)), all_findings(run)]
+    if run.cell:
+        parts += [Heading("Cell"), Code(run.cell)]
+    if run.error:
+        parts += [Heading("Error"), Code(run.error.format(), "listing")]
+    if run.loaders:
+        settings = "\n".join(
+            f"{loader_name(loader)}: {loader.dataset.type}, "
+            + ", ".join(f"{name}={value}" for name, value in loader.settings.items() if value is not None)
+            for loader in run.loaders
+        )
+        tables = to_text.blocks(workers.brief(run, loader, loader.workers, []) for loader in run.loaders)
+        parts += [Heading("Loaders"), Code(f"{settings}\n\n{tables}", "listing")]
+    return to_markdown.render(*parts, versions(run), FILE_ADVICE) + "\n"
+
+
+def all_findings(run: Run) -> Stack:
+    cards = [findings.card(run, finding) for finding in run.findings]
+    return stack(Heading("Findings"), *cards, None if cards else Paragraph("None."))
+
+
+def versions(run: Run) -> Stack:
+    facts = [f"{one_line(name)}: {named_value(name, value)}" for name, value in run.environment.items()]
+    return stack(Heading("Versions"), Code("\n".join([*facts, notes.launch(run)]), "listing"))
+
+
+class Result(abc.ABC):
+    """What a command such as %dlscan returns. It shows itself as HTML in a notebook, and as text elsewhere."""
+
     @abc.abstractmethod
-    def _headline(self) -> Headline: ...
-
-    @abc.abstractmethod
-    def _blocks(self) -> list[Block]: ...
+    def _nodes(self) -> Sequence[Node | None]: ...
 
     def _repr_html_(self) -> str:
-        nodes = [Piece("findings.verdict", verdict=self._headline()), *map(_node, self._blocks())]
-        page = Stack({str(position): node for position, node in enumerate(nodes)}, markup.ROOT_CLASSES)
-        return str(markup.stylesheet("report") + markup.render(page))
+        return to_html.fragment(*self._nodes())
 
     def __repr__(self) -> str:
-        headline = self._headline()
-        return clean("\n".join([f"{headline.word}: {headline.sentence}", *filter(None, map(_text, self._blocks()))]))
-
-
-def _node(block: Block) -> Node | None:
-    if isinstance(block, Table):
-        return block
-    if isinstance(block, Listing):
-        return Piece("findings.prose", passages=[Passage(block.text, True)], lead="")
-    if isinstance(block, Aside):
-        return aside(block.text)
-    return paragraph(block.text, "dlm-title") if isinstance(block, Title) else paragraph(block)
-
-
-def _text(block: Block) -> str:
-    if isinstance(block, Table):
-        return textwrap.indent(text.plain_table(block), "  ")
-    if isinstance(block, Listing):
-        return textwrap.indent(block.text, "    ")
-    if isinstance(block, Title):
-        return f"\n{block.text}"
-    return block.text if isinstance(block, Aside) else block
+        # A fold with no title only indents, which sets a table apart from the lines around it.
+        return to_text.render(stack(*(Fold("", node) if isinstance(node, Table) else node for node in self._nodes())))

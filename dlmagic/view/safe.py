@@ -1,4 +1,4 @@
-"""A record's strings made fit to show: they may come from anyone, and reports get shared."""
+"""Makes a record's strings safe to show. They may come from anyone, and reports get shared."""
 
 from __future__ import annotations
 
@@ -57,9 +57,6 @@ def _without_secrets(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_without_secrets(item) for item in value]
     return clean(value) if isinstance(value, str) else value
-
-
-READ_FIRST = "It holds your code and some values, and masking can miss a secret: read it before sharing it."
 
 
 def loader_name(loader: Loader) -> str:

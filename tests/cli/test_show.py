@@ -11,7 +11,7 @@ from dlmagic.record import storage
 from dlmagic.record.faults import Error, Failure, Frame
 from dlmagic.record.model import Epoch, Finding, Loader, Run, Worker
 from dlmagic.record.state import Draws, Share
-from dlmagic.view import html
+from dlmagic.view import report
 from dlmagic.view.safe import UNPRINTABLE
 from tests.cli.command import assert_refused, python, record, write
 from tests.view.test_odd_records import HOSTILE, odd
@@ -138,7 +138,7 @@ def test_the_rank_that_failed_first_is_shown_and_shared_findings_are_said_once()
     assert merged.problems[0].title == f"Rank 33: {cause.findings[0].title}"
     assert [f.title for f in merged.problems if f.code == "frozen-shuffle"] == ["Ranks 0-39: The same order."]
     assert merged.loaders[merged.problems[0].loader].workers == cause.loaders[0].workers
-    assert "Rank 33" in html.page(merged)
+    assert "Rank 33" in report.page(merged)
 
 
 def assert_harmless(result):

@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dlmagic.export import notebook as exported
-from dlmagic.view import markdown
+from dlmagic.view.nodes import Code, Paragraph
+from dlmagic.view.render import to_markdown
 
 DATASET = """
 class Rows(Dataset):
@@ -118,5 +119,5 @@ def test_a_failed_cell_stays_if_later_cells_use_what_it_kept():
 
 @given(TRICKY)
 def test_no_text_becomes_markup(text):
-    assert set(re.findall(r"<(\w+)", mistune.html(markdown.escaped(text)))) <= {"p"}
-    assert re.findall(r"<(\w+)", mistune.html(markdown.fenced(text))) == ["pre", "code"]
+    assert set(re.findall(r"<(\w+)", mistune.html(to_markdown.render(Paragraph(text))))) <= {"p"}
+    assert re.findall(r"<(\w+)", mistune.html(to_markdown.render(Code(text)))) == ["pre", "code"]

@@ -7,7 +7,7 @@ import pytest
 
 import dlmagic
 from dlmagic.record import storage
-from dlmagic.view import html, text
+from dlmagic.view import report
 
 SAMPLES = sorted((Path(__file__).parent / "saved").glob("*.json"))
 
@@ -28,6 +28,6 @@ def test_every_format_has_a_sample():
 def test_a_saved_run_opens_whole(file, tmp_path):
     run = dlmagic.load(file)
     assert contains(run.to_dict(), json.loads(file.read_text()))
-    assert run.findings[0].code in text.render(run) and run.findings[0].code in html.page(run)
+    assert run.findings[0].code in report.text(run) and run.findings[0].code in report.page(run)
     run.save(tmp_path / "again.json")
     assert dlmagic.load(tmp_path / "again.json") == run

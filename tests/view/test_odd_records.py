@@ -10,9 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dlmagic.record.model import Run
-from dlmagic.view import html, panel, text
+from dlmagic.view import console, panel, report
+from dlmagic.view.render.to_widgets import WidgetFactory
 from dlmagic.view.safe import UNPRINTABLE, clean, clip
-from dlmagic.view.widgets import Workshop
+from dlmagic.view.sections import progress
 from tests.view import records
 from tests.view.pages import Page
 
@@ -46,12 +47,13 @@ def odd(hint, draw, depth=0):
 
 def everything_shown(run):
     """The HTML of the report, the page and the live panel, and the text of each text view."""
-    workshop = Workshop()
-    live = "".join(leaves(panel.LivePanel(run, workshop).widget))
-    workshop.close()
-    pages = [html.render(run), html.render(run, raising=True), html.page(run), live]
-    plain = [text.render(run), text.render(run, raising=True), text.worker_table(run), text.progress_line(run)]
-    return pages, [*plain, *text.alerts(run).values()]
+    factory = WidgetFactory()
+    live = "".join(leaves(panel.LivePanel(run, factory).widget))
+    factory.close()
+    pages = [report.html(run), report.html(run, raising=True), report.page(run), live]
+    plain = [report.text(run), report.text(run, raising=True), report.markdown(run), progress.line(run)]
+    footer = console.footer_lines(run) if run.loaders else []
+    return pages, [*plain, *footer, *console.Announcements().new_alerts(run, run.problems)]
 
 
 def leaves(widget):
@@ -67,7 +69,7 @@ def test_any_well_typed_record_is_shown_as_text(seed):
         assert "script" not in page.tags
         assert "onerror" not in page.attributes
     assert not any(map(UNPRINTABLE.search, pages + plain))
-    assert "\n" not in text.progress_line(run)
+    assert "\n" not in progress.line(run)
 
 
 def test_markup_is_kept_as_text():
@@ -76,7 +78,7 @@ def test_markup_is_kept_as_text():
     worker.stderr, worker.fds[0].target = "<i>stderr</i>", "/data/<i>path</i>"
     worker.failure.error.message = run.error.message = "<i>message</i>"
     worker.failure.error.frames[1].locals["row"] = "<i>repr</i>"
-    page = Page(html.render(run))
+    page = Page(report.html(run))
     assert "i" not in page.tags
     assert all(f"<i>{place}</i>" in page.text for place in ("stderr", "path", "message", "repr"))
 
@@ -106,4 +108,4 @@ def test_cleaning_leaves_nothing_to_clean(value):
 def test_a_message_comes_through_html_unchanged(message):
     run = records.failing()
     run.findings[0].title = f"[{message}]"
-    assert Page(html.render(run)).text.startswith(f"Failed [{message}]")
+    assert Page(report.html(run)).text.startswith(f"Failed [{message}]")

@@ -7,9 +7,9 @@ import pytest
 from dlmagic.record.model import Run
 from dlmagic.view import panel
 from dlmagic.view.nodes import Fold, Stack, paragraph
-from dlmagic.view.pacing import Allowance, Chore
+from dlmagic.view.panel import Budget, Throttle
 from dlmagic.view.presenter import presenter_for
-from dlmagic.view.widgets import Mirror, Workshop
+from dlmagic.view.render.to_widgets import LiveBox, WidgetFactory
 from tests.view import records
 from tests.view.pages import Page
 
@@ -83,41 +83,41 @@ def test_quiet_shows_nothing_until_there_is_a_problem():
 
 def test_a_finding_shows_at_once_even_when_no_refresh_is_due(monkeypatch):
     monkeypatch.setattr(panel.time, "monotonic", lambda: 0.0)
-    workshop = Workshop()
-    live = panel.LivePanel(records.running(), workshop)
+    factory = WidgetFactory()
+    live = panel.LivePanel(records.running(), factory)
     live.update(records.running())
     live.update(records.hanging())
     assert "waits for a lock" in on_screen(live.widget)
     assert "with self.lock:" in on_screen(live.widget)
     live.update(records.running())
     assert "lock" not in on_screen(live.widget).replace("Block", "")
-    workshop.close()
+    factory.close()
 
 
-def test_a_mirror_sets_only_what_changed_and_never_moves_a_widget():
-    workshop = Workshop()
-    mirror = Mirror(workshop)
-    box = mirror.show(Stack({"b": paragraph("B"), "c": Fold("C", paragraph("1"), open=True)}))
+def test_a_live_box_sets_only_what_changed_and_never_moves_a_widget():
+    factory = WidgetFactory()
+    live = LiveBox(factory)
+    box = live.show(Stack({"b": paragraph("B"), "c": Fold("C", paragraph("1"), open=True)}))
     steady, fold = box.children
     changed = []
     for widget in (steady, fold, *fold.children):
         widget.observe(lambda change: changed.append(change.owner), ["value", "children"])
-    mirror.show(Stack({"a": paragraph("A"), "b": paragraph("B"), "c": Fold("C", paragraph("2"), open=False)}))
+    live.show(Stack({"a": paragraph("A"), "b": paragraph("B"), "c": Fold("C", paragraph("2"), open=False)}))
     assert on_screen(box) == "A B C 2"
     assert box.children[:2] == (steady, fold)
     assert changed == [fold.children[1]]
-    workshop.close()
+    factory.close()
 
 
 def test_a_note_whose_title_ticks_keeps_the_handle_that_holds_it_open():
-    workshop = Workshop()
-    mirror = Mirror(workshop)
-    [fold] = mirror.show(Stack({"note": Fold("Waited 1 s", paragraph("why"), ticking=True)})).children
+    factory = WidgetFactory()
+    live = LiveBox(factory)
+    [fold] = live.show(Stack({"note": Fold("Waited 1 s", paragraph("why"), ticking=True)})).children
     handle = fold.children[0].value
-    mirror.show(Stack({"note": Fold("Waited 2 s", paragraph("why"), ticking=True)}))
+    live.show(Stack({"note": Fold("Waited 2 s", paragraph("why"), ticking=True)}))
     assert fold.children[0].value == handle
     assert on_screen(fold) == "Waited 2 s why"
-    workshop.close()
+    factory.close()
 
 
 @pytest.mark.parametrize(
@@ -130,15 +130,15 @@ def test_a_note_whose_title_ticks_keeps_the_handle_that_holds_it_open():
     ],
     ids=["cheap", "costly", "costly once", "never stops altogether"],
 )
-def test_a_chore_pauses_to_stay_within_its_allowance(costs, times):
+def test_a_throttle_pauses_to_stay_within_its_budget(costs, times):
     done, spent = [], []
 
     def work():
         spent.append(costs[min(len(spent), len(costs) - 1)])
 
-    chore = Chore(work, Allowance(every=1, core_share=0.01), processor_time=lambda: sum(spent))
+    throttle = Throttle(work, Budget(every=1, core_share=0.01), processor_time=lambda: sum(spent))
     for now in range(20):
-        chore.tick(now)
+        throttle.tick(now)
         done += [now] * (len(spent) - len(done))
     assert done == times
 

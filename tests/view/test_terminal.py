@@ -2,7 +2,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dlmagic.view.ansi import PLAIN
 from dlmagic.view.safe import UNPRINTABLE
 from dlmagic.view.terminal import emulate, plain
 
@@ -52,8 +51,8 @@ def test_a_stream_shows_as_in_a_terminal(stream, lines):
 )
 def test_colour_codes_style_the_text_until_they_are_reset(code, css):
     [line] = emulate(f"\x1b[{code}mone\x1b[0m two")
-    assert line[0].style.css == css
-    assert line[-1].style == PLAIN
+    assert line[0].css == css
+    assert line[-1].css == ""
     assert plain(line) == "one two"
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from dlmagic import wording
 from dlmagic.experiments.scan.indices import Indices
 from dlmagic.record.faults import Frame
-from dlmagic.view.nodes import Cell, Column, Table
-from dlmagic.view.report import Aside, Block, Headline, Listing, Report, Title
+from dlmagic.view.nodes import Cell, Code, Column, Heading, Node, Paragraph, Row, Verdict, table
+from dlmagic.view.report import Result
 from dlmagic.view.safe import one_line
 
 _SHOWN_GROUPS, _SHOWN_INDICES = 12, 6
@@ -21,11 +21,11 @@ _LABELS = {"error": "raises", "crash": "crashes", "hang": "hangs", "collate": "f
 class Group:
     """Samples that are bad for one reason."""
 
-    kind: str  # "error", "crash", "hang", "collate", "odd" or "non-finite"
+    kind: Literal["error", "crash", "hang", "collate", "odd", "non-finite"]
     cause: str
     members: Indices = field(default_factory=Indices, repr=False)
     where: Frame | None = None
-    file: str = ""  # of the first
+    file: str = ""  # of the first sample
 
     @property
     def indices(self) -> list[int]:
@@ -33,7 +33,7 @@ class Group:
 
 
 @dataclass(repr=False)
-class Scan(Report):
+class Scan(Result):
     name: str
     dataset: Any
     stream: bool
@@ -71,61 +71,45 @@ class Scan(Report):
         bad = {*self.bad_indices, *(self.non_finite_indices if finite else ())}
         return Subset(self.dataset, [index for index in range(len(self.dataset)) if index not in bad])
 
-    def _headline(self) -> Headline:
+    def _verdict(self) -> Verdict:
         bad, spoiled = (sum(len(group.members) for group in groups) for groups in (self.groups, self.non_finite))
         samples = wording.counted(self.scanned, "sample")
         found = f"{bad:,} bad among {samples}" if bad else f"Nothing bad among {samples}"
         found += f" of {one_line(self.name, 60)}" + (f"; {spoiled:,} with NaN or infinity." if spoiled else ".")
         if self.stopped:
-            return Headline("Partly scanned", "bad" if bad else "warn", found)
-        return Headline("Scanned", "bad" if bad else "warn" if spoiled else "good", found)
+            return Verdict("Partly scanned", "bad" if bad else "warn", found)
+        return Verdict("Scanned", "bad" if bad else "warn" if spoiled else "good", found)
 
-    def _blocks(self) -> list[Block]:
-        blocks: list[Block] = []
+    def _nodes(self) -> list[Node]:
+        nodes: list[Node] = [self._verdict()]
         if self.stopped:
             rest = f" {self.total - self.scanned:,} of {self.total:,} were not tried." if self.total else ""
-            blocks.append(f"The scan stopped early: {self.stopped}.{rest}")
+            nodes.append(Paragraph(f"The scan stopped early: {self.stopped}.{rest}"))
         groups = self.groups + self.non_finite
-        if groups:
-            blocks.append(self._table(groups[:_SHOWN_GROUPS]))
-        if rest_of := groups[_SHOWN_GROUPS:]:
-            blocks.append(f"And {wording.counted(len(rest_of), 'more cause')}, in .groups and .non_finite.")
-        blocks += self.notes
+        nodes.append(table([self._row(group) for group in groups[:_SHOWN_GROUPS]]).without_empty_columns())
+        if more := groups[_SHOWN_GROUPS:]:
+            nodes.append(Paragraph(f"And {wording.counted(len(more), 'more cause')}, in .groups and .non_finite."))
+        nodes += map(Paragraph, self.notes)
         if groups and not self.stream:
             call = f"r.subset({'finite=True' if self.non_finite else ''})"
-            blocks += [f"With r = %dlscan {self.name}, this is the dataset without them:", Listing(call)]
+            nodes += [Paragraph(f"With r = %dlscan {self.name}, this is the dataset without them:"), Code(call)]
             if first := next((group for group in self.groups if group.kind == "error"), None):
-                blocks.append(f"%dlreplay {first.members.first} repeats that fetch in the kernel, for %debug.")
+                nodes += [Paragraph(f"%dlreplay {first.members.first} repeats that fetch in the kernel, for %debug.")]
         if self.slowest:
             listed = ", ".join(f"{index} ({wording.duration(seconds)})" for index, seconds in self.slowest)
-            blocks += [
-                Title("Slowest samples"),
-                f"{listed}. A typical one takes {wording.duration(self.typical_seconds or 0)}.",
-            ]
-        return [*blocks, Aside(f"{wording.duration(self.seconds)} with {wording.counted(self.workers, 'worker')}.")]
+            typical = wording.duration(self.typical_seconds or 0)
+            nodes += [Heading("Slowest samples"), Paragraph(f"{listed}. A typical one takes {typical}.")]
+        cost = f"{wording.duration(self.seconds)} with {wording.counted(self.workers, 'worker')}."
+        return [*nodes, Paragraph(cost, "quiet")]
 
-    def _table(self, groups: list[Group]) -> Table:
-        columns = [
-            Column("Samples", "number"),
-            Column("Fault", "status"),
-            Column("Positions" if self.stream else "Indices"),
-            Column("Cause"),
-            Column("Where"),
-            Column("First file", "code"),
-        ]
-        rows = [
-            [
-                Cell(wording.count(len(group.members))),
-                Cell(_LABELS.get(group.kind, "not finite"), "warn" if group.kind == "non-finite" else "bad"),
-                Cell(_some(group.members)),
-                Cell(one_line(group.cause)),
-                Cell(one_line(f"{group.where.place}: {group.where.source}", 100) if group.where else ""),
-                Cell(one_line(group.file, 100)),
-            ]
-            for group in groups
-        ]
-        return Table(columns, rows).without_empty_columns()
-
-
-def _some(indices: Indices) -> str:
-    return ", ".join(map(str, itertools.islice(indices, _SHOWN_INDICES))) + ", ..." * (len(indices) > _SHOWN_INDICES)
+    def _row(self, group: Group) -> Row:
+        fault = Cell(_LABELS[group.kind], "bad") if group.kind in _LABELS else Cell("not finite", "warn")
+        some = ", ".join(map(str, itertools.islice(group.members, _SHOWN_INDICES)))
+        return {
+            Column("Samples", "number"): wording.count(len(group.members)),
+            Column("Fault", "status"): fault,
+            Column("Positions" if self.stream else "Indices"): some + ", ..." * (len(group.members) > _SHOWN_INDICES),
+            Column("Cause"): one_line(group.cause),
+            Column("Where"): one_line(f"{group.where.place}: {group.where.source}", 100) if group.where else "",
+            Column("First file", "code"): one_line(group.file, 100),
+        }

@@ -1,93 +1,131 @@
-"""Each finding with its evidence, the user's line and a fix to copy."""
+"""The verdict, and below it each finding with its evidence, the user's line and a fix to copy."""
 
 from __future__ import annotations
 
 import itertools
 import textwrap
-from typing import NamedTuple
 
-from dlmagic.record.model import Finding, Run
-from dlmagic.view import safe
-from dlmagic.view.nodes import Cell, Column, Fold, Piece, Stack, Table, paragraph
-from dlmagic.view.safe import clean, named_value, one_line
-from dlmagic.view.sections.verdict import severity_tone
+from dlmagic import wording
+from dlmagic.record.model import Finding, Run, RunStatus
+from dlmagic.view import nodes
+from dlmagic.view.nodes import ByOutput, Cell, Code, Column, Fold, Paragraph, Stack, Tone, Verdict, paragraph, stack
+from dlmagic.view.safe import clean, loader_name, named_value, one_line
+from dlmagic.view.sections import tracebacks
+from dlmagic.view.sections.scope import Scope
 
 _MAX_EVIDENCE = 24
 _MAX_SYMPTOMS = 8
 _OPEN_FINDINGS = 4
 _SAID_ELSEWHERE = ("experiment", "symptoms")
+_ENDINGS: dict[RunStatus, tuple[str, Tone]] = {
+    "failed": ("Failed", "bad"),
+    "crashed": ("Crashed", "bad"),
+    "timeout": ("Timed out", "bad"),
+    "interrupted": ("Interrupted", "warn"),
+}
 
 
-class Passage(NamedTuple):
-    text: str
-    is_code: bool
+def verdict(scope: Scope) -> Verdict:
+    """The first line: running, healthy, or the root cause."""
+    run = scope.run
+    word, tone = _ENDINGS.get(run.status, (one_line(run.status, 20), "quiet"))
+    stalls = scope.stalls if run.status == "running" else []
+    if run.problems:
+        cause = run.problems[0]
+        if run.status in ("running", "ok"):
+            word, tone = "Finished" if run.status == "ok" else "Stalled" if stalls else "Running", _tone(cause)
+        return Verdict(word, tone, one_line(cause.title or cause.code, 600))
+    if stalls:
+        return Verdict("Stalled", "warn", f"No progress in {tracebacks.who(run, stalls[0])}.")
+    if run.status == "running":
+        return Verdict("Running", "busy", "No problem so far." if run.loaders else "No DataLoader iterated yet.")
+    if run.status == "ok" and run.loaders:
+        loaders = wording.counted(len(run.loaders) + run.loaders_omitted, "loader")
+        return Verdict("Healthy", "good", f"No problem found in {loaders}.")
+    if run.status == "ok":
+        return Verdict("Finished", "quiet", "No DataLoader was iterated, so there was nothing to check.")
+    if run.status == "crashed":
+        signal = f" of {one_line(run.process.signal)}" if run.process.signal else ""
+        return Verdict(word, tone, f"The {run.subject}'s process died{signal}.")
+    if run.status == "failed" and run.error:
+        fatal = next((loader for loader in run.loaders if loader.fatal), None)
+        place = f"while reading {loader_name(fatal)}" if fatal else "outside any loader"
+        return Verdict(word, tone, f"The {run.subject} raised {one_line(run.error.type)} {place}.")
+    return Verdict(word, tone, "No problem found in a loader up to then.")
 
 
-def passages(text: str) -> list[Passage]:
-    """Lines indented by four spaces are code; a blank line belongs to what came before it."""
+def verdict_node(scope: Scope) -> Stack:
+    run = scope.run
+    # Tenths of a second would only twitch in a live panel.
+    clock = f"{run.seconds:.0f} s" if run.status == "running" and run.seconds < 10 else wording.duration(run.seconds)
+    return stack(verdict(scope), nodes.aside(clock), style="head")
+
+
+def _tone(finding: Finding) -> Tone:
+    return "warn" if finding.severity == "warning" else "bad"
+
+
+def prose(text: str, lead: str = "") -> Stack:
+    """Split a finding's text into paragraphs and code, which is indented by four spaces."""
     marked, is_code = [], False
     for line in clean(text).split("\n"):
-        is_code = line.startswith("    ") if line.strip() else is_code
+        is_code = line.startswith("    ") if line.strip() else is_code  # a blank line belongs to what came before it
         marked.append((is_code, line))
-    runs = itertools.groupby(marked, key=lambda pair: pair[0])
-    found = [Passage(textwrap.dedent("\n".join(line for _, line in run)).strip("\n"), code) for code, run in runs]
-    return [passage for passage in found if passage.text]
+    parts: list[Paragraph | Code] = []
+    for is_code, run in itertools.groupby(marked, key=lambda pair: pair[0]):
+        if part := textwrap.dedent("\n".join(line for _, line in run)).strip("\n"):
+            if lead or not is_code:
+                parts.append(Paragraph("" if is_code else part, "prose", lead))
+            parts += [Code(part)] * is_code
+            lead = ""
+    return stack(*parts)
 
 
-def verification(finding: Finding) -> str:
+def _verification(finding: Finding) -> str:
     experiment = named_value("experiment", finding.evidence.get("experiment") or "", 1000)
     outcome = {True: "Verified by experiment.", False: "Not confirmed by experiment.", None: ""}[finding.verified]
     return f"{outcome} {experiment}".strip()
 
 
-def symptoms(finding: Finding) -> str:
+def _symptoms(finding: Finding) -> str:
     found = finding.evidence.get("symptoms") or []
     items = (found if isinstance(found, list) else [found])[:_MAX_SYMPTOMS]
     titles = [item.get("title", item) if isinstance(item, dict) else item for item in items]
-    listed = "; ".join(
-        named_value("symptom", title).rstrip(".") for title in titles if str(title) not in finding.detail
+    unsaid = [named_value("symptom", title).rstrip(".") for title in titles if str(title) not in finding.detail]
+    return f"This also explains: {'; '.join(unsaid)}." if any(unsaid) else ""
+
+
+def _evidence(finding: Finding) -> Fold:
+    rows: list[nodes.Row] = [
+        {Column(""): Cell(one_line(key).replace("_", " "), "quiet"), Column("", "code"): named_value(key, value)}
+        for key, value in finding.evidence.items()
+        if key not in _SAID_ELSEWHERE and value not in (None, "", [], {})
+    ]
+    return Fold("Evidence", nodes.table(rows[:_MAX_EVIDENCE]))
+
+
+def card(run: Run, finding: Finding, is_verdict: bool = False) -> Stack:
+    """One finding. With `is_verdict`, HTML leaves out its title, which stands just above it."""
+    title = paragraph(one_line(finding.title, 600), "title")
+    loaders = run.loaders if len(run.loaders) > 1 else []  # a single loader needs no naming
+    loader = next((loader_name(loader) for loader in loaders if loader.id == finding.loader), "")
+    return stack(
+        nodes.FindingLabel(one_line(finding.severity), _tone(finding), one_line(finding.code), loader),
+        ByOutput(plain=title) if is_verdict else title,
+        prose(finding.detail),
+        tracebacks.frame(finding.where) if finding.where else None,
+        paragraph(_symptoms(finding)),
+        paragraph(_verification(finding), "title" if finding.verified else ""),
+        prose(finding.fix, lead="Fix"),
+        ByOutput(html=_evidence(finding)),
+        style="card-bad" if _tone(finding) == "bad" else "card-warn",
     )
-    return f"This also explains: {listed}." if listed else ""
 
 
-def evidence(finding: Finding) -> list[tuple[str, str]]:
-    facts = [(key, value) for key, value in finding.evidence.items() if key not in _SAID_ELSEWHERE]
-    shown = [(key, value) for key, value in facts if value not in (None, "", [], {})][:_MAX_EVIDENCE]
-    return [(one_line(key).replace("_", " "), named_value(key, value)) for key, value in shown]
-
-
-def loader_of(run: Run, finding: Finding) -> str:
-    """Its loader's name, where there is more than one that it could be about."""
-    loaders = run.loaders if len(run.loaders) > 1 else []
-    return next((safe.loader_name(loader) for loader in loaders if loader.id == finding.loader), "")
-
-
-def node(run: Run) -> Stack:
+def node(scope: Scope) -> Stack:
     cards = Stack()
-    for position, finding in enumerate(run.problems):
-        key = f"{finding.code} {finding.loader}"
-        # The verdict has just said the first one's title.
-        card = _card(run, finding, title="" if position == 0 else finding.title)
-        cards.items[f"{key} {position}" if key in cards.items else key] = (
-            card
-            if position < _OPEN_FINDINGS
-            else Fold(one_line(f"{finding.code}: {finding.title}"), card, ticking=True)
-        )
+    for position, finding in enumerate(scope.run.problems):
+        body = card(scope.run, finding, is_verdict=position == 0)
+        folded = Fold(one_line(f"{finding.code}: {finding.title}"), body, ticking=True)
+        cards.add(f"{finding.code} {finding.loader}", body if position < _OPEN_FINDINGS else folded)
     return cards
-
-
-def _card(run: Run, finding: Finding, title: str) -> Stack:
-    tone = severity_tone(finding.severity)
-    facts = [[Cell(name, "quiet"), Cell(value)] for name, value in evidence(finding)]
-    fix = passages(finding.fix)
-    parts = {
-        "label": Piece("findings.label", finding=finding, tone=tone, loader=loader_of(run, finding)),
-        "title": paragraph(title, "dlm-title"),
-        "detail": Piece("findings.prose", passages=passages(finding.detail), lead="") if finding.detail else None,
-        "where": Piece("traces.frame", frame=finding.where, variables=[]) if finding.where else None,
-        "symptoms": paragraph(symptoms(finding)),
-        "verified": paragraph(verification(finding), "dlm-title" if finding.verified else ""),
-        "fix": Piece("findings.prose", passages=fix, lead="Fix:") if fix else None,
-    }
-    proof = Fold("Evidence", Table([Column(""), Column("", "code")], facts)) if facts else None
-    return Stack({**parts, "evidence": proof}, f"dlm-card dlm-card-{tone}")

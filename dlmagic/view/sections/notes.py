@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from dlmagic import wording
 from dlmagic.record.model import Finding, Loader, Run
-from dlmagic.view.nodes import Fold, Piece, Stack, aside
+from dlmagic.view.nodes import ByOutput, Fold, Node, Stack, aside, stack
 from dlmagic.view.safe import one_line
-from dlmagic.view.sections.findings import passages
+from dlmagic.view.sections.findings import prose
+from dlmagic.view.sections.scope import Scope
 
 _LAUNCHES = {"fork": "a fork of the kernel", "fresh": "a new interpreter", "kernel": "no subprocess"}
 
 
-def remarks(run: Run) -> list[Finding]:
-    return [finding for finding in run.findings if finding.severity == "info"]
-
-
-def kept(run: Run) -> str:
+def _kept(run: Run) -> str:
     if run.launch in ("kernel", "script", "notebook", ""):
         return ""
     if run.kept:
@@ -43,31 +40,22 @@ def coverage(loaders: list[Loader]) -> str:
     return f"Of {wording.counted(samples, 'sample')}, {compared:,} checked for type and shape, {scanned:,} for NaN."
 
 
-def limits(run: Run) -> list[str]:
+def _note(note: Finding) -> Node | None:
+    title = f"Note: {one_line(note.title, 600)} ({one_line(note.code)})"
+    more = prose(f"{note.detail}\n{note.fix}")
+    return Fold(title, more, ticking=True) if more else aside(title)
+
+
+def node(scope: Scope) -> Stack:
+    run = scope.run
+    checks = aside(f"{launch(run)} {coverage(run.loaders)}".strip())
     unchecked = "; ".join(one_line(check, 400).rstrip(".") for check in run.unchecked)
     omitted = wording.counted(run.loaders_omitted, "more loader")
-    return [
-        f"Not checked here: {unchecked}." if unchecked else "",
-        f"{omitted} ran between the first and the last ones, unrecorded." if run.loaders_omitted else "",
-    ]
-
-
-def small_print(run: Run) -> list[str]:
-    lines = [kept(run), f"{launch(run)} {coverage(run.loaders)}".strip(), *limits(run)]
-    return [line for line in lines if line]
-
-
-def remarks_node(run: Run) -> Stack:
-    stack = Stack(css="dlm-notes")
-    for position, note in enumerate(remarks(run)):
-        title = f"Note: {one_line(note.title, 600)} ({one_line(note.code)})"
-        more = passages(f"{note.detail}\n{note.fix}")
-        stack.items[str(position)] = (
-            Fold(title, Piece("findings.prose", passages=more, lead=""), ticking=True) if more else aside(title)
-        )
-    return stack
-
-
-def node(run: Run) -> Stack:
-    lines = [kept(run), launch(run), *limits(run)] if run.status == "running" else small_print(run)
-    return Stack({"remarks": remarks_node(run), **{str(n): aside(line) for n, line in enumerate(lines)}}, "dlm-notes")
+    return stack(
+        stack(*(_note(finding) for finding in run.findings if finding.severity == "info"), style="notes"),
+        aside(_kept(run)),
+        ByOutput(html=aside(launch(run)), plain=checks) if run.status == "running" else checks,  # the counts would tick
+        aside(f"Not checked here: {unchecked}.") if unchecked else None,
+        aside(f"{omitted} ran between the first and the last ones, unrecorded.") if run.loaders_omitted else None,
+        style="notes",
+    )

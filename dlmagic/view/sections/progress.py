@@ -4,39 +4,31 @@ from __future__ import annotations
 
 from dlmagic import wording
 from dlmagic.record.model import Loader, Run
-from dlmagic.view import charts, safe
-from dlmagic.view.nodes import Cell, Column, Fold, Stack, Table
-from dlmagic.view.sections import focus
+from dlmagic.view import charts, nodes, safe
+from dlmagic.view.nodes import Cell, Column, Fold, Row, Stack, Table, stack
+from dlmagic.view.sections.scope import Scope, split_loaders
 
-LOADERS_SHOWN = 4
 _NOTICEABLE_WAIT = 2.0
-_COLUMNS = [
-    Column("Loader", "code"),
-    Column("Epoch", "number"),
-    Column("Batches", "meter", "Delivered in this epoch"),
-    Column("Samples/s", "number", "Over the whole loop, start-up and the loop's own work included"),
-    Column("Loop waited", "number", "Share of the loop's time spent waiting for a batch, start-up aside"),
-    Column("Time left", "number", "In this epoch"),
-]
 
 
-def batches(loader: Loader) -> str:
-    total = "" if loader.epoch_length is None else f" of {loader.epoch_length:,}"
-    return f"{loader.epoch_batches:,}{total}"
+def _batches(loader: Loader) -> Cell:
+    done, total = loader.epoch_batches, loader.epoch_length
+    text = f"{done:,}" if total is None else f"{done:,} of {total:,}"
+    return Cell(text, picture=charts.progress_bar(done, total) if total else None)
 
 
-def speed(loader: Loader) -> str:
+def _speed(loader: Loader) -> str:
     pace = loader.pace
     seconds = pace.startup_seconds + pace.wait_seconds + pace.work_seconds + loader.waiting
     return wording.rate(loader.samples / seconds) if seconds > 0 else ""
 
 
-def waited(loader: Loader) -> str:
+def _waited(loader: Loader) -> str:
     waiting = loader.pace.wait_seconds + (loader.waiting if loader.epoch_batches else 0)
     return wording.percent(waiting, waiting + loader.pace.work_seconds)
 
 
-def time_left(run: Run, loader: Loader) -> Cell:
+def _time_left(run: Run, loader: Loader) -> Cell:
     if run.status != "running":
         return Cell()
     if loader.waiting >= _NOTICEABLE_WAIT:
@@ -49,31 +41,46 @@ def time_left(run: Run, loader: Loader) -> Cell:
     return Cell(wording.duration(each * max(0, loader.epoch_length - loader.epoch_batches)))
 
 
+def _row(run: Run, loader: Loader) -> Row:
+    speed, waited = _speed(loader), _waited(loader)
+    return {
+        Column("Loader", "code"): safe.loader_name(loader),
+        Column("Epoch", "number"): wording.count(loader.epochs),
+        Column("Batches", "meter", "Delivered in this epoch"): _batches(loader),
+        Column("Samples/s", "number", "Over the whole loop, start-up and the loop's own work included"): speed,
+        Column("Loop waited", "number", "Share of the loop's time spent waiting for a batch, start-up aside"): waited,
+        Column("Time left", "number", "In this epoch"): _time_left(run, loader),
+    }
+
+
 def table(run: Run, loaders: list[Loader]) -> Table:
-    rows = [
-        [
-            Cell(safe.loader_name(loader)),
-            Cell(wording.count(loader.epochs)),
-            Cell(
-                batches(loader),
-                picture=charts.bar(loader.epoch_batches, total) if (total := loader.epoch_length) else None,
-            ),
-            Cell(speed(loader)),
-            Cell(waited(loader)),
-            time_left(run, loader),
-        ]
-        for loader in loaders
-    ]
-    whole = Table(_COLUMNS, rows, steady=1)
+    whole = nodes.table([_row(run, loader) for loader in loaders], steady=1)
     return whole if run.status == "running" else whole.without_empty_columns()
 
 
-def node(run: Run) -> Stack:
-    shown, rest = focus.loaders(run, LOADERS_SHOWN)
-    return Stack(
-        {
-            "shown": table(run, shown) if shown else None,
-            "rest": Fold("Other loaders", table(run, rest)) if rest else None,
-        },
-        "dlm-progress",
+def node(scope: Scope) -> Stack:
+    shown, rest = split_loaders(scope.run)
+    return stack(table(scope.run, shown), Fold("Other loaders", table(scope.run, rest)), style="progress")
+
+
+def current_loader(run: Run) -> Loader:
+    """The loader that the loop is waiting for, or else the one that it used last."""
+    return max(reversed(run.loaders), key=lambda loader: (loader.waiting, loader.pace.last))
+
+
+def line(run: Run) -> str:
+    """One line about the loader in use. What is wrong comes first, since a narrow terminal cuts off the end."""
+    parts = [f"{finding.severity} {finding.code}" for finding in run.problems[:1]]
+    if run.loaders:
+        loader = current_loader(run)
+        left, speed, waited = _time_left(run, loader), _speed(loader), _waited(loader)
+        parts += [
+            f"{safe.loader_name(loader)} epoch {loader.epochs}",
+            f"batch {_batches(loader).text}",
+            left.text if left.tone == "warn" else f"{left.text} left" if left.text and not left.tone else "",
+            speed and f"{speed} samples/s",
+            waited and f"waited {waited}",
+        ]
+    return safe.one_line(
+        f"dlmagic {wording.duration(run.seconds)}: {', '.join(filter(None, parts)) or run.status}", 400
     )
