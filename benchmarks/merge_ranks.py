@@ -23,7 +23,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from dlmagic import watch
-from dlmagic.probe.checks.fingerprints import Fingerprints
+from dlmagic.probe.checks.fingerprints import sketch
 
 SAMPLES_A_RANK = 640
 TARGET_SECONDS = 10
@@ -72,7 +72,7 @@ def save_job(template, folder, ranks, broken):
                     share.order = list(indices[: len(share.order)])
                     if epoch.number == 1:
                         share.sketch = []
-                        Fingerprints(share, 0).sketch(indices)
+                        sketch(share, indices)
                     for draws in share.draws:
                         draws.stream = f"{twin} {epoch.number} {share.worker}"
         run.save(folder / f"{rank}.json")

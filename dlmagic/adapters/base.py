@@ -37,6 +37,7 @@ class Adapter:
     classes: tuple[str, ...] = ()  # such as "PIL.Image.Image"; methods get instances of these and of subclasses
     settings: tuple[str, ...] = ()  # copied to a new interpreter, such as "PIL.Image.MAX_IMAGE_PIXELS"
     is_table = False  # its instances are data, to be compared as a whole and not field by field
+    is_housekeeping = False  # its instances are threads that no other thread ever waits for
 
     def inner(self, dataset: Any, index: int) -> Inner | None:
         """For a dataset that wraps others, so that a finding can name the real dataset, index and file.

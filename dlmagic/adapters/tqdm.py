@@ -9,6 +9,9 @@ from dlmagic.system.patching import family
 
 
 class Tqdm(Adapter):
+    classes = ("tqdm.TMonitor",)
+    is_housekeeping = True
+
     def after_fork(self) -> None:
         """Its lock spans processes: a child killed while it held it would block the kernel's bars for ever."""
         if tqdm := sys.modules.get("tqdm.std"):

@@ -16,7 +16,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from dlmagic.introspect import frames, holdings, objects
+from dlmagic.introspect import code, frames, holdings, objects
 from dlmagic.introspect.walk import Walk
 from dlmagic.probe import postmortem
 from dlmagic.probe.error_guard import ErrorGuard
@@ -119,16 +119,16 @@ class StallWatch:
             stall = _describe(thread, reporter)
         stall.seconds, stall.phase = round(seconds, 2), shared.phase
         stall.busy = time.process_time() - time.thread_time() - self._cpu > 0.1 * seconds
-        if reporter and (dataset := reporter.dataset()) and stall.phase == "fetch" and shared.index is not None:
-            stall.sample = dataset.locate(shared.index)
+        if reporter and (epoch := reporter.epoch()) and stall.phase == "fetch" and shared.index is not None:
+            stall.sample = epoch.locate(shared.index)
         self._channel.send(events.Stalled(stall, requests))
 
 
 def _describe(thread: int, reporter: FetchReporter | None) -> Stall:
     stack = frames.live_stack(sys._current_frames().get(thread))
     stall = Stall(frames=frames.describe_stack(stack))
-    dataset = reporter.dataset() if reporter else None
-    walk = dataset.walk() if dataset else Walk(frames.named_by(stack))
+    epoch = reporter.epoch() if reporter else None
+    walk = epoch.walk() if epoch else Walk(frames.named_by(stack))
     stall.touched = postmortem.touched(walk, stack, [frame.source for frame in stall.frames])
     stall.holdings = [
         holding for holding in holdings.survey(walk) if holding.path in stall.touched or holding.kind == "lost-threads"
@@ -136,14 +136,14 @@ def _describe(thread: int, reporter: FetchReporter | None) -> Stall:
     stall.alone = all(each.ident == thread or _is_background(each) for each in threading.enumerate())
     if stall.alone and thread == threading.main_thread().ident:
         stall.lone_futex = proc.waits_on_private_futex(os.getpid())
-    if dataset and reporter and reporter.resources:
+    if epoch and reporter and reporter.resources:
         reporter.resources.send_descriptors(walk)
     return stall
 
 
 def _is_background(thread: threading.Thread) -> bool:
-    """Whether it is ours, a queue's or tqdm's, none of which would wake a stalled thread."""
-    return thread.name in (THREAD_NAME, "QueueFeederThread") or type(thread).__name__ == "TMonitor"
+    """Whether it is ours, a queue's or a library's housekeeping, none of which would wake a stalled thread."""
+    return thread.name in (THREAD_NAME, "QueueFeederThread") or code.adapter_for(type(thread)).is_housekeeping
 
 
 def dump_stacks_to(channel: Channel) -> None:

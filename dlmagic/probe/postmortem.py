@@ -16,8 +16,8 @@ FAILURE_TAG = "_dlmagic_failure"  # on torch's ExceptionWrapper: the worker's PI
 _MAX_TEXT = 1 << 15
 
 
-def describe(phase: Phase, error: BaseException, walk: Walk | None) -> Failure:
-    failure = Failure(phase, frames.describe_error(error))
+def describe(phase: Phase, error: BaseException, walk: Walk | None, epoch: int = 0) -> Failure:
+    failure = Failure(phase, frames.describe_error(error), epoch=epoch)
     entries = [entry for each in frames.chain(error) for entry in frames.traceback_frames(each.__traceback__)]
     stack = [frame for frame, _, _ in entries if frame.f_code.co_name != "_worker_loop"]
     failure.files = _files(error, stack)

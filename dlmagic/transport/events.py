@@ -246,9 +246,9 @@ class Fetched(LoaderEvent):
     worker: int | None
     epoch: int
     share: Share | None
-    content: Content
-    cost: Cost
-    spans: list[list[float]]
+    content: Content = field(default_factory=Content)
+    cost: Cost = field(default_factory=Cost)
+    spans: list[list[float]] = field(default_factory=list)
 
 
 @dataclass

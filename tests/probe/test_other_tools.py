@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 
 import dlmagic
 from dlmagic.probe import monitor
-from dlmagic.probe.checks import content
+from dlmagic.probe.checks.batch_values import BatchValues
 from dlmagic.system import proc
 
 
@@ -89,7 +89,7 @@ def test_an_error_from_a_signal_handler_reaches_the_user(monkeypatch, handler):
         with proc.may_fail:
             signal.raise_signal(signal.SIGUSR1)
 
-    monkeypatch.setattr(content.ContentChecks, "scan", signalled)
+    monkeypatch.setattr(BatchValues, "after_collate", signalled)
     before = signal.signal(signal.SIGUSR1, handler)
     try:
         with dlmagic.watch(), pytest.raises(TimeoutError, match="out of time"):
@@ -105,7 +105,7 @@ def test_a_starved_check_leaves_a_note(monkeypatch, error, lacking):
     def starved(*arguments):
         raise error
 
-    monkeypatch.setattr(content.ContentChecks, "scan", starved)
+    monkeypatch.setattr(BatchValues, "after_collate", starved)
     with dlmagic.watch() as run:
         assert len(list(DataLoader(range(4)))) == 4
     assert [(note.code, lacking in note.title) for note in run.findings] == [("check-skipped", True)]

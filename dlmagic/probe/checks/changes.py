@@ -1,4 +1,4 @@
-"""How a dataset's state changes: what grows while it is fetched from, and what the loop alters behind its workers."""
+"""How a dataset's state changes while it is fetched from: what grows, what counts up, and what is replaced."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from typing import Any
 
 from dlmagic.introspect import arrays, code, generators, holdings, objects
 from dlmagic.introspect.walk import Node, Walk
-from dlmagic.record.model import Epoch
-from dlmagic.record.state import Change, ChangeKind, Drift
+from dlmagic.probe.checks.base import EpochCheck, EpochContext
+from dlmagic.record.state import Change, ChangeKind
 
 Values = dict[str, tuple[Any, str]]  # by path: something to compare, and how to show it
 
@@ -21,19 +21,19 @@ _EVICTIONS = frozenset({"popitem", "popleft", "move_to_end"})
 _LRU_CACHE = type(functools.lru_cache(print))
 
 
-class GrowthWatch:
-    """Follows the sizes of containers and the values of counters, in the process that fetches."""
+class Changes(EpochCheck):
+    detailed_only = True
 
-    def __init__(self, walk: Walk, cell_names: list[str]) -> None:
-        self._cell_names = set(cell_names)
+    def __init__(self, epoch: EpochContext, walk: Walk) -> None:
+        self._cell_names = set(epoch.invitation.cell_names)
         self._paths = {node.path for node in walk.nodes}
         self._start = {node.path: measured[1] for node in walk.nodes if (measured := _measure(node.value))}
         self._changes: dict[str, Change] = {}
+        self._first_values = values(walk) if epoch.invitation.persistent and epoch.number == 1 else {}
 
-    def observe(self, walk: Walk, samples: int) -> list[Change]:
+    def checkpoint(self, epoch: EpochContext, walk: Walk, final: bool) -> None:
         for node in walk.nodes:
-            measured = _measure(node.value)
-            if not measured:
+            if not (measured := _measure(node.value)):
                 continue
             kind, size = measured
             if node.path not in self._start:
@@ -45,9 +45,12 @@ class GrowthWatch:
             if not change and size != self._start[node.path] and len(self._changes) < 4 * _MAX_CHANGES:
                 change = self._changes[node.path] = self._describe(node, kind, walk)
             if change:
-                _add_size(change, node.value, samples, size)
+                _add_size(change, node.value, epoch.share.samples, size)
         wanted = (change for change in self._changes.values() if change.kind != "number" or change.counts)
-        return sorted(wanted, key=lambda change: (-change.bytes, not change.user))[:_MAX_CHANGES]
+        epoch.share.changes = sorted(wanted, key=lambda change: (-change.bytes, not change.user))[:_MAX_CHANGES]
+        if self._first_values and final:
+            first, now = self._first_values, values(walk)
+            epoch.share.rewritten = [path for path, was in first.items() if now.get(path, was)[0] != was[0]][:32]
 
     def _describe(self, node: Node, kind: ChangeKind, walk: Walk) -> Change:
         value, user_code = node.value, walk.user_code()
@@ -97,36 +100,9 @@ def _add_size(change: Change, value: Any, samples: int, size: float) -> None:
         change.holds_handles = any(holdings.is_handle(item) for _, item in objects.items(value, 2))
 
 
-class DriftWatch:
-    """Compares the dataset in the loop's process with the copy that its workers were given."""
-
-    def __init__(self, walk: Walk) -> None:
-        self._copied = values(walk)
-
-    def check(self, walk: Walk, epoch: Epoch, mid_epoch: bool) -> list[Drift]:
-        now, drifts, used = values(walk), [], None
-        for node in walk.nodes:
-            before, after = self._copied.get(node.path), now.get(node.path)
-            if not before or not after or before[0] == after[0]:
-                continue
-            if mid_epoch and type(node.value) not in (bool, int, float, str):
-                continue
-            used = walk.fetch_names() if used is None else used
-            bound = node.path.endswith(f"<{node.name}>") or (node.parent and node.parent.type == "partial")
-            if node.name in used or bound:
-                drift = Drift(node.path, node.holder, before[1], after[1], epoch.number, mid_epoch, epoch.batches)
-                drifts.append(drift)
-                del self._copied[node.path]
-        return drifts[:8]
-
-
 def values(walk: Walk) -> Values:
     """The values of which a worker would get its own copy."""
     return {node.path: value for node in walk.nodes if node.parent and (value := _comparable(node))}
-
-
-def differing(before: Values, after: Values) -> list[str]:
-    return [path for path, was in before.items() if after.get(path, was)[0] != was[0]]
 
 
 def _comparable(node: Node) -> tuple[Any, str] | None:

@@ -13,9 +13,10 @@ import numpy as np
 from dlmagic.introspect import arrays
 from dlmagic.introspect.generators import get_state, global_generators, held_generators
 from dlmagic.introspect.walk import Walk
+from dlmagic.probe.checks.base import Batch, EpochCheck, EpochContext
 from dlmagic.record.state import Draws
 
-FIRST_STATES = 5  # at the start, and after each of the first samples
+_FIRST_STATES = 5  # at the start, and after each of the first samples
 _TWISTER_WORDS = 624
 _MAX_TWISTS = 2048
 
@@ -30,28 +31,35 @@ class _History:
     analysed: int = 0  # a hash of the states from which `draws` was filled in
 
 
-class DrawWatch:
-    """Follows the generators of one fetcher through one epoch."""
+class RandomDraws(EpochCheck):
+    detailed_only = True
 
-    def __init__(self, walk: Walk, inherited: dict[str, str]) -> None:
-        self._inherited = inherited
+    def __init__(self, epoch: EpochContext, walk: Walk) -> None:
+        self._inherited = epoch.inherited_generators
         self._histories: dict[str, _History] = {}
-        self.observe(walk, from_start=True)
+        self._samples = 0
+        self._observe(walk, from_start=True)
 
-    def observe(self, walk: Walk, from_start: bool = False, include_global: bool = True) -> None:
+    def after_sample(self, batch: Batch, sample: Any) -> None:
+        self._samples += 1
+        if self._samples < _FIRST_STATES:
+            self._observe(batch.epoch.walk())
+
+    def _observe(self, walk: Walk, from_start: bool = False, include_global: bool = True) -> None:
         found = [(node.path, node.holder, node.value) for node in held_generators(walk)]
         found += [(name, "", generator) for name, generator in global_generators().items() if include_global]
         for path, holder, generator in found:
             history = self._histories.setdefault(path, _History(Draws(path, _type_name(generator), holder), from_start))
-            if len(history.states) < FIRST_STATES or len({state.digest for state in history.states[1:]}) == 1:
-                history.states[FIRST_STATES:] = [GeneratorState.of(generator)]
+            if len(history.states) < _FIRST_STATES or len({state.digest for state in history.states[1:]}) == 1:
+                history.states[_FIRST_STATES:] = [GeneratorState.of(generator)]
 
-    def report(self) -> list[Draws]:
+    def checkpoint(self, epoch: EpochContext, walk: Walk, final: bool) -> None:
+        self._observe(walk, include_global=epoch.share.worker is not None)  # else the loop draws from them too
         for history in self._histories.values():
             if history.analysed != (digests := hash(tuple(state.digest for state in history.states))):
                 history.analysed = digests
                 self._analyse(history)
-        return [history.draws for history in self._histories.values() if history.draws.stream]
+        epoch.share.draws = [history.draws for history in self._histories.values() if history.draws.stream]
 
     def _analyse(self, history: _History) -> None:
         """Work out where the generator was seeded, and whether each sample draws from it."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from dlmagic.introspect import arrays, layout, lengths, objects, origins
 from dlmagic.introspect.walk import Node, Walk
+from dlmagic.probe.checks.base import Batch, EpochContext, LoaderCheck
 from dlmagic.record.state import Change, Mutation
 
 _WATCHED_SAMPLES = 12
@@ -56,41 +57,44 @@ def _tables(walk: Walk, leaf: Any, length: int) -> list[Node]:
     return found[:_MAX_TABLES]
 
 
-class RowWatch:
+class RowMutation(LoaderCheck):
     """Reads the rows of a few samples before and after each fetch of them, over all of a process's epochs."""
 
     def __init__(self) -> None:
-        self.indices: set[int] = set()
+        self._indices: set[int] = set()
         self._visits: dict[tuple[str, int], int] = {}
         self._mutations: dict[str, Mutation] = {}
         self._filled: dict[str, Change] = {}
         self._pending: list[tuple[Node, int, int, _Row]] | None = None
         self._finished = False
 
-    def wants(self, indices: Sequence[Any]) -> bool:
-        if self._finished or set(map(type, indices)) != {int}:  # hashing any other index may run the user's code
-            return False
-        return not self.indices or not self.indices.isdisjoint(indices)
+    def before_fetch(self, batch: Batch) -> None:
+        epoch, indices = batch.epoch, batch.indices
+        if self._finished or epoch.stream or set(map(type, indices)) != {int}:  # hashing others may run the user's code
+            return
+        if not self._indices or not self._indices.isdisjoint(indices):
+            with epoch.budget.essential():
+                self._read_rows(epoch, indices)
 
-    def before_fetch(self, walk: Walk, dataset: Any, indices: Sequence[Any], known_length: int | None) -> None:
-        """Read the watched rows. `known_length` is the dataset's, as the loop's process learned it."""
-        self.indices = self.indices or set(indices[:_WATCHED_SAMPLES])
+    def _read_rows(self, epoch: EpochContext, indices: Sequence[int]) -> None:
+        dataset, walk = epoch.roots["dataset"], epoch.walk()
+        self._indices = self._indices or set(indices[:_WATCHED_SAMPLES])
         tables: dict[int, list[Node]] = {}
         self._pending = []
-        for index in self.indices.intersection(indices):
+        for index in self._indices.intersection(indices):
             leaf, _, inner = origins.descend(dataset, index)
             if type(inner) is not int:
                 continue
             if id(leaf) not in tables:
-                length = lengths.known_length(leaf) or (known_length if leaf is dataset else None)
+                length = lengths.known_length(leaf) or (epoch.invitation.length if leaf is dataset else None)
                 tables[id(leaf)] = _tables(walk, leaf, length) if length else []
             for node in tables[id(leaf)]:
                 if row := _read(node.value, inner):
                     self._pending.append((node, index, inner, row))
 
-    def after_fetch(self) -> None:
-        if self._pending is not None:
-            pending, self._pending = self._pending, None
+    def after_fetch(self, batch: Batch) -> None:
+        pending, self._pending = self._pending, None
+        if pending is not None and not batch.failed:
             self._compare(pending)
             # Once every change has been seen to repeat or not, more visits could show nothing new.
             self._finished = all(each.revisited >= 4 for each in self._mutations.values() if each.changed)
@@ -105,7 +109,7 @@ class RowWatch:
                 if changed and not shared:
                     filled = Change(node.path, node.type, node.holder, "slots", node.user, sizes=[[0, 0], [0, 0]])
                     sizes = self._filled.setdefault(node.path, filled).sizes
-                    sizes[1] = [len(self.indices), sizes[1][1] + 1]
+                    sizes[1] = [len(self._indices), sizes[1][1] + 1]
                 continue
             mutation = self._mutations.setdefault(node.path, Mutation(node.path, node.holder, shared))
             if visits == 1:
@@ -118,8 +122,7 @@ class RowWatch:
                 mutation.sample, mutation.before, mutation.after = index, before.shown, after.shown
                 mutation.numeric = before.types == after.types and str not in before.types[-1:]
 
-    def abandon(self) -> None:
-        self._pending = None
-
-    def report(self) -> tuple[list[Mutation], list[Change]]:
-        return [mutation for mutation in self._mutations.values() if mutation.changed], list(self._filled.values())
+    def checkpoint(self, epoch: EpochContext, walk: Walk, final: bool) -> None:
+        share = epoch.share
+        share.mutations = [mutation for mutation in self._mutations.values() if mutation.changed]
+        share.changes = [*(change for change in share.changes if change.kind != "slots"), *self._filled.values()]

@@ -18,6 +18,7 @@ from typing import Any
 
 from dlmagic.introspect import code, descriptors
 from dlmagic.introspect.walk import Walk
+from dlmagic.probe.checks.base import Batch, Check
 from dlmagic.record.state import Descriptor
 from dlmagic.system import proc
 
@@ -44,7 +45,9 @@ def _private_state(reader: Any) -> bytes:
     return ctypes.string_at(id(reader) + header, type(reader).__basicsize__ - header)
 
 
-class SharedDescriptors:
+class SharedDescriptors(Check):
+    """A worker makes it before worker_init_fn can run, and it comes first among the checks of every epoch."""
+
     def __init__(self, walk: Walk) -> None:
         self.newly_used = False  # the last fetch was the first to read or move one of the files
         self._parent = os.getppid()
@@ -63,11 +66,13 @@ class SharedDescriptors:
             self._inherited[entry.fd] = known
         self._files = [(fd, known) for fd, known in self._inherited.items() if known.is_file]
 
-    def before_fetch(self) -> None:
+    def before_fetch(self, batch: Batch) -> None:
         for fd, known in self._files:
             known.position = descriptors.position(fd)
+        if batch.epoch.batches < 2 and batch.epoch.detailed:
+            self._start_tracing()
 
-    def after_fetch(self) -> None:
+    def after_fetch(self, batch: Batch) -> None:
         if self._tracer and sys.getprofile() is self._tracer:
             sys.setprofile(None)
         self.newly_used = False
@@ -79,7 +84,7 @@ class SharedDescriptors:
                 known.moved += 1
                 self.newly_used |= known.moved == 1
 
-    def start_tracing(self) -> None:
+    def _start_tracing(self) -> None:
         """Trace this fetch's calls, if an inherited socket, pipe or unbuffered file has no other sign of use."""
         suspects = {
             fd: known

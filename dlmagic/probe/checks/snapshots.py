@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import math
 import pickle
 from dataclasses import dataclass, field
@@ -11,7 +12,8 @@ from typing import Any
 
 from dlmagic.introspect import generators
 from dlmagic.introspect.walk import Walk
-from dlmagic.probe.budget import Budget
+from dlmagic.probe.checks.base import Batch, EpochCheck, EpochContext
+from dlmagic.transport import events
 
 _MAX_BATCHES = 128
 _SECONDS_BETWEEN = 0.5  # a replay fetches again what came after the snapshot
@@ -30,42 +32,44 @@ class Snapshot:
     num_workers: int = 0
     seed: int | None = None
 
-    def dumps(self) -> str:
-        try:
-            return base64.b64encode(pickle.dumps(self)).decode()
-        except Exception:  # an index of the user's own type
-            return ""
 
-
-class Snapshots:
+class Snapshots(EpochCheck):
     """Keeps a recent `Snapshot` of one fetcher's generators."""
 
-    def __init__(self, walk: Walk, stream: bool) -> None:
-        self._stream = stream
-        self.left_at = math.inf  # when the last fetch ended, where the loop shares this process's generators
-        self.find_generators(walk)
-        self._take()
-        self.expire()
-
-    def find_generators(self, walk: Walk) -> None:
-        self._held = {node.path: node.value for node in generators.held_generators(walk)}
-
-    def expire(self) -> None:
-        """Give the next fetch a new snapshot, so that a replay does not meet an earlier failure."""
+    def __init__(self, epoch: EpochContext, walk: Walk) -> None:
+        self._left_at = math.inf  # when the last fetch ended, where the loop shares this process's generators
         self._taken_at = -math.inf
+        self.checkpoint(epoch, walk, final=False)
+        self._take()
+
+    def checkpoint(self, epoch: EpochContext, walk: Walk, final: bool) -> None:
+        self._held = {node.path: node.value for node in generators.held_generators(walk)}
 
     def _take(self) -> None:
         sources = {**generators.global_generators(), **self._held}
-        self.latest = Snapshot({path: generators.get_state(generator) for path, generator in sources.items()})
+        self._latest = Snapshot({path: generators.get_state(generator) for path, generator in sources.items()})
 
-    def before_fetch(self, indices: Any, budget: Budget) -> None:
-        latest, now = self.latest, perf_counter()
-        if self._stream and latest.batches:
+    def before_fetch(self, batch: Batch) -> None:
+        latest, stream, now = self._latest, batch.epoch.stream, perf_counter()
+        if stream and latest.batches:
             latest.skipped += 1
             return
-        lasts = _SECONDS_WHERE_THE_LOOP_DRAWS if now - self.left_at > _LOOP_WORKS else _SECONDS_BETWEEN
-        if not self._stream and (now - self._taken_at > lasts or len(latest.batches) >= _MAX_BATCHES):
-            with budget.essential():
+        lasts = _SECONDS_WHERE_THE_LOOP_DRAWS if now - self._left_at > _LOOP_WORKS else _SECONDS_BETWEEN
+        if not stream and (now - self._taken_at > lasts or len(latest.batches) >= _MAX_BATCHES):
+            with batch.epoch.budget.essential():
                 self._take()
             self._taken_at = now + lasts * len(self._held) / 3
-        self.latest.batches.append(indices)
+        self._latest.batches.append(batch.wanted)
+
+    def after_fetch(self, batch: Batch) -> None:
+        if batch.epoch.share.worker is None:
+            self._left_at = batch.end
+        if batch.failed:  # the next fetch gets a new snapshot, so that its replay does not meet this failure
+            self._taken_at = -math.inf
+
+    def on_failure(self, batch: Batch, event: events.Failed) -> None:
+        snapshot, share = self._latest, batch.epoch.share
+        snapshot.worker, snapshot.num_workers = share.worker, batch.epoch.invitation.num_workers
+        snapshot.seed = int(share.seed) if share.seed else None
+        with contextlib.suppress(Exception):  # an index of the user's own type may not pickle
+            event.snapshot = base64.b64encode(pickle.dumps(snapshot)).decode()

@@ -1,71 +1,86 @@
-"""Gathers what one process learns about one loader's fetches, over all epochs, and sends it."""
+"""Holds one process's checks of one loader, over all epochs, and sends what they find."""
 
 from __future__ import annotations
 
 import contextlib
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from dlmagic.introspect.walk import Walk
 from dlmagic.probe import postmortem
-from dlmagic.probe.budget import Budget
-from dlmagic.probe.checks.content import ContentChecks
-from dlmagic.probe.checks.costs import CostMeter
-from dlmagic.probe.checks.resources import WorkerResources
-from dlmagic.probe.checks.row_mutation import RowWatch
-from dlmagic.probe.checks.snapshots import Snapshot
+from dlmagic.probe.budget import DETAILED_EPOCHS, Budget
+from dlmagic.probe.checks.base import Batch, EpochCheck, EpochContext, LoaderCheck
+from dlmagic.probe.checks.timing import Timing
 from dlmagic.probe.error_guard import ErrorGuard
-from dlmagic.probe.fetch.dataset_watch import DatasetWatch
+from dlmagic.probe.resources import WorkerResources
 from dlmagic.record.faults import Failure
 from dlmagic.record.state import Share
 from dlmagic.transport import events
 from dlmagic.transport.channel import Channel
-from dlmagic.transport.events import Invitation
 
 _FREE_FAILURES = 8
 
 
 class FetchReporter:
-    def __init__(self, channel: Channel, invitation: Invitation, resources: WorkerResources | None = None) -> None:
-        self.channel, self.page = channel, channel.page
-        self.invitation, self.worker = invitation, invitation.worker
+    def __init__(self, channel: Channel, invitation: events.Invitation, resources: WorkerResources | None = None):
+        self.channel, self.invitation = channel, invitation
         self.resources = resources  # None in the loop's process
         self.guard = ErrorGuard(channel)
         self.lock = threading.RLock()  # between the fetching thread and the monitor thread
         self.budget = resources.budget if resources else Budget()
-        self.content = ContentChecks()
-        self.costs = CostMeter(invitation)
-        self.rows = RowWatch()
-        self.inherited_generators: dict[str, str] = {}  # digests of their states when the worker began, by path
+        self.timing = Timing(invitation)
+        self.inherited_generators: dict[str, str] = {}
         self.seed = ""
         self.fetching: int | None = None  # the thread that is in a fetch
         self.fetches = self.failures = 0
         self.failed_fetch = self.described_fetch = -1  # values of `fetches`
         self.unsent = False
-        self.dataset: Callable[[], DatasetWatch | None] = lambda: None  # that of the latest epoch, while it lives
-        self._share: tuple[int, Share] | None = None
+        self.epoch: Callable[[], EpochContext | None] = lambda: None  # the latest, while it lives
+        self._checks = [self.timing, *(cls() for cls in LoaderCheck.__subclasses__())]
+        self._latest: tuple[int, Share | None] = 0, None  # its number and facts, which outlive it
         self._reported_spending = 0.0
 
-    def begin_epoch(self, dataset: DatasetWatch) -> None:
-        walk, first = dataset.start(self.invitation, self.inherited_generators), self._share is None
-        # A worker holds on to it, because torch's loop drops the fetcher before the last checkpoint.
-        self.dataset = (lambda: dataset) if self.resources else weakref.ref(dataset)
-        self._share = dataset.epoch, dataset.share
-        if self.resources and first:
-            self.resources.start(walk)
+    @contextlib.contextmanager
+    def essential(self) -> Iterator[None]:
+        """For checks that are made whatever the budget."""
+        with self.guard, self.lock, self.budget.essential():
+            yield
 
-    def checkpoint(self, dataset: DatasetWatch, first: bool = False, final: bool = False) -> None:
-        """Compare the dataset with how the epoch began, and measure a worker. The caller holds the lock."""
-        if (walk := dataset.compare(self.rows, final)) and self.resources:
-            self.costs.measure_contention()
-            self.resources.checkpoint(walk, always=first or final)
+    def begin_epoch(self, number: int, roots: dict[str, Any], stream: bool) -> EpochContext:
+        invitation, budget, resources = self.invitation, self.budget, self.resources
+        share, detailed = Share(invitation.worker, self.seed), number <= DETAILED_EPOCHS or budget.allows(reserve=0.5)
+        epoch = EpochContext(number, stream, detailed, roots, share, invitation, budget, self.inherited_generators)
+        if resources and resources.shared:
+            epoch.checks.append(resources.shared)
+        with self.essential():
+            # A worker holds on to it, because torch's loop drops the fetcher before the last checkpoint.
+            self.epoch = (lambda: epoch) if resources else weakref.ref(epoch)
+            first, self._latest = not self._latest[1], (number, share)
+            walk = epoch.walk()
+            for cls in EpochCheck.__subclasses__():
+                if detailed or not cls.detailed_only:
+                    epoch.checks.append(cls(epoch, walk))
+            if resources and first:
+                resources.start(walk)
+        epoch.checks += self._checks
+        return epoch
+
+    def checkpoint(self, epoch: EpochContext, final: bool) -> None:
+        """Have the checks look at the dataset again, and measure a worker. The caller holds the lock."""
+        walk = epoch.walk()
+        for check in epoch.checks:
+            check.checkpoint(epoch, walk, final)
+        if self.resources:
+            self.timing.measure_contention()
+            self.resources.checkpoint(walk, always=final or epoch.batches == 1)
 
     def end_epoch(self) -> None:
         with self.guard, self.lock:
-            if dataset := self.dataset():
+            if epoch := self.epoch():
                 with self.budget:
-                    self.checkpoint(dataset, final=True)
+                    self.checkpoint(epoch, final=True)
             self.flush()
 
     def wants_failure(self) -> bool:
@@ -73,26 +88,26 @@ class FetchReporter:
         return self.failures < _FREE_FAILURES or self.budget.allows()
 
     def send_failure(
-        self, failure: Failure, error: BaseException, walk: Walk | None = None, snapshot: Snapshot | None = None
+        self, failure: Failure, error: BaseException, walk: Walk | None, batch: Batch | None = None
     ) -> None:
+        event = events.Failed(self.invitation.loader, failure, self.invitation.worker, exception=postmortem.pack(error))
+        if batch:
+            for check in batch.epoch.checks:
+                check.on_failure(batch, event)
         if self.resources:
             self.resources.send_descriptors(walk)
             with contextlib.suppress(MemoryError):
                 self.resources.measure(always=True)
-        self.failures += 1
-        if snapshot:
-            snapshot.worker, snapshot.num_workers = self.worker, self.invitation.num_workers
-            snapshot.seed = int(self.seed) if self.seed else None
+        event.serial = self.failures = self.failures + 1
         self.flush()
-        packed, state = postmortem.pack(error), snapshot.dumps() if snapshot else ""
-        self.channel.send(events.Failed(self.invitation.loader, failure, self.worker, self.failures, packed, state))
+        self.channel.send(event)
 
     def flush(self) -> None:
         with self.lock, self.budget:
             self.unsent = False
-            cost, spans = self.costs.take()
-            cost.probe_seconds = self.budget.spent - self._reported_spending
+            event = events.Fetched(self.invitation.loader, self.invitation.worker, *self._latest)
+            for check in self._checks:
+                check.report(event)
+            event.cost.probe_seconds = self.budget.spent - self._reported_spending
             self._reported_spending = self.budget.spent
-            epoch, share = self._share or (0, None)
-            content = self.content.take()
-            self.channel.send(events.Fetched(self.invitation.loader, self.worker, epoch, share, content, cost, spans))
+            self.channel.send(event)

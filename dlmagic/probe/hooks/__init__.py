@@ -12,7 +12,6 @@ def attach(probe: LoopProbe) -> None:
     """Have the hooks report to this probe. The first probe patches torch, as soon as it is imported."""
     with state.lock:
         state.open_probes.append(probe)
-        probe.registry = state.open_probes[0].registry  # a loader may be made in one nested run and used in another
         if len(state.open_probes) == 1:
             state.patches.when_imported("torch", _install)
 

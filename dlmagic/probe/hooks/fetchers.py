@@ -33,8 +33,8 @@ def _create_fetcher(original: Callable[..., Any], kind: int, dataset: Any, auto:
     reporter, epoch, watched = _reporter_for(dataset, sys._getframe(2))
     if not reporter:
         return original(kind, dataset, auto, collate, drop)
-    watch = FetchWatch(reporter, dataset, collate, stream=kind == 1, epoch=epoch)
-    slots = reporter.page.slots
+    watch = FetchWatch(reporter, dataset, collate, stream=kind == 1, number=epoch)
+    slots = reporter.channel.page.slots
     slots[page.PHASE] = page.ITER
     try:
         fetcher = original(kind, dataset, auto, collate, drop)
@@ -42,10 +42,10 @@ def _create_fetcher(original: Callable[..., Any], kind: int, dataset: Any, auto:
         if watched:  # a worker's probe sees the error when torch wraps it
             slots[page.PHASE] = page.IDLE
             with reporter.guard:
-                reporter.send_failure(postmortem.describe("iter", error, watch.dataset.walk()), error)
+                reporter.send_failure(postmortem.describe("iter", error, watch.epoch.walk()), error, None)
         raise
     slots[page.PHASE] = page.IDLE
-    watch.attach(fetcher)
+    vars(fetcher)[WATCH_ATTRIBUTE] = watch
     return fetcher
 
 
@@ -55,9 +55,8 @@ def _reporter_for(dataset: Any, caller: FrameType) -> tuple[FetchReporter | None
     if worker and worker.pid == os.getpid() and in_worker_loop:
         epoch = worker.next_epoch()
         return worker.reporter, epoch, None
-    iterator: Any = None
-    if probe := state.active():  # a worker's loop in this process means that the workers are threads
-        iterator = probe.registry.iterators.get(id(dataset)) if in_worker_loop else probe.registry.newest_iterator()
+    newest = state.thread.newest_iterator  # a worker's loop in this process means that the workers are threads
+    iterator: Any = state.iterators.get(id(dataset)) if in_worker_loop else newest and newest()
     watch = state.watch_of(iterator)
     if not watch or iterator._dataset is not dataset:
         return None, 0, None

@@ -13,7 +13,9 @@ from dlmagic.errors import LaunchError
 from dlmagic.introspect import code, lengths
 from dlmagic.probe.fetch.fetch_watch import WATCH_ATTRIBUTE, FetchWatch
 from dlmagic.probe.hooks import state
+from dlmagic.probe.hooks.state import thread
 from dlmagic.probe.loop.iterator_watch import IteratorWatch, is_foreign
+from dlmagic.probe.loop.loader_source import creation_site
 from dlmagic.probe.loop.loop_probe import LoopProbe
 from dlmagic.probe.worker import worker_probe
 from dlmagic.system.patching import Patches, family
@@ -28,6 +30,7 @@ def install(patches: Patches) -> None:
             _hook_iter(cls, patches)
 
     lengths.overhear(patches)
+    patches.on_undo(state.sites.clear)
     patches.wrap(_BaseDataLoaderIter, "__init__", _iterator_init)
     patches.wrap(_BaseDataLoaderIter, "_reset", _iterator_reset)
     patches.wrap(_BaseDataLoaderIter, "__next__", _iterator_next)
@@ -52,14 +55,15 @@ def _loader_init(original: Callable[..., None], loader: Any, *args: Any, **kwarg
     __tracebackhide__ = True
     if probe := state.active():
         with probe.guard:
-            probe.registry.add_loader(loader)
+            key = id(loader)
+            state.sites[key] = weakref.ref(loader, lambda _: state.sites.pop(key, None)), creation_site(loader)
     original(loader, *args, **kwargs)
 
 
 def _loader_iter(original: Callable[[Any], Any], loader: Any) -> Any:
     __tracebackhide__ = True
     probe = state.active()
-    if not probe or (thread := probe.registry.thread).in_iter:
+    if not probe or thread.in_iter:
         return original(loader)
     with probe.guard:
         # A persistent loader that the kernel has used holds the kernel's workers. This process needs its own.
@@ -73,8 +77,7 @@ def _loader_iter(original: Callable[[Any], Any], loader: Any) -> Any:
     try:
         return original(loader)
     finally:
-        thread.in_iter, end = False, perf_counter()
-        probe.end_wait(end - start)
+        thread.in_iter, end = False, probe.end_wait(start)
         watched, thread.loader = thread.loader, None  # a local, for loop_probe._loader_behind
         if watched:
             watched.add_wait(start, end, starting=True)
@@ -84,7 +87,6 @@ def _iterator_init(original: Callable[..., None], iterator: Any, loader: Any, *a
     __tracebackhide__ = True
     if not (probe := state.active()):
         return original(iterator, loader, *args, **kwargs)
-    thread = probe.registry.thread
     replaced, thread.replaced = thread.replaced, None
     generator = (loader.generator or sys.modules["torch"].default_generator) if replaced else None
     before = generator.get_state() if generator else None
@@ -98,11 +100,11 @@ def _iterator_init(original: Callable[..., None], iterator: Any, loader: Any, *a
 
 
 def _begin_watching(probe: LoopProbe, iterator: Any, loader: Any) -> IteratorWatch:
-    watched, walk = probe.watch_loader(iterator, loader)
+    watched, walk = probe.watch_loader(iterator, loader, state.sites.get(id(loader), (None, None))[1])
     with watched.budget:
         watch = vars(iterator)[WATCH_ATTRIBUTE] = IteratorWatch(probe, watched, iterator, walk)
-    probe.registry.thread.loader = watched
-    probe.registry.iterators[id(iterator._dataset)] = iterator
+    thread.loader = watched
+    state.iterators[id(iterator._dataset)] = iterator
     return watch
 
 
@@ -111,7 +113,7 @@ def _iterator_reset(original: Callable[..., None], iterator: Any, loader: Any, f
     if not first_iter and (probe := state.active()):
         with probe.guard:
             if watch := state.watch_of(iterator):
-                watched = probe.registry.thread.loader = watch.loader
+                watched = thread.loader = watch.loader
                 probe.name_wait(watched.id)
                 with watched.budget:
                     watch.restart(iterator)

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import os
 import threading
+import weakref
 from typing import Any
 
 from dlmagic.probe.fetch.fetch_watch import WATCH_ATTRIBUTE
 from dlmagic.probe.loop.iterator_watch import IteratorWatch
+from dlmagic.probe.loop.loader_source import CallSite
+from dlmagic.probe.loop.loader_watch import LoaderWatch
 from dlmagic.probe.loop.loop_probe import LoopProbe
 from dlmagic.system.patching import Patches
 
@@ -15,6 +18,21 @@ open_probes: list[LoopProbe] = []
 patches = Patches()
 lock = threading.RLock()  # for both
 never_freed: list[Any] = []  # objects that it would do harm to free, even after the run
+# A loader may be made in one run and used in another that is nested with it. These keep nothing alive.
+sites: dict[int, tuple[weakref.ref[Any], CallSite | None]] = {}  # where each loader was made, by its id
+iterators: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # by the id of their dataset
+
+
+class _ThreadState(threading.local):
+    """What one hook leaves for the next, while a thread makes an iterator."""
+
+    in_iter = False  # inside a loader's __iter__
+    loader: LoaderWatch | None = None  # that loader's watch
+    replaced: Any = None  # the kernel's iterator, whose place the new one takes
+    newest_iterator: weakref.ref[Any] | None = None
+
+
+thread = _ThreadState()
 
 
 def active() -> LoopProbe | None:

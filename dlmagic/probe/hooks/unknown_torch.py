@@ -22,7 +22,6 @@ from dlmagic.record.model import Identity, Settings
 from dlmagic.system import fds, streams
 from dlmagic.system.patching import Patches
 from dlmagic.transport import channel, events, page
-from dlmagic.transport.events import Invitation
 
 _SIGNATURES = {
     "dataloader._BaseDataLoaderIter.__next__": 1,
@@ -96,7 +95,7 @@ class FallbackHooks:
             iterator = original(loader)
         finally:
             self._thread.starting = None
-            probe.end_wait(0)
+            probe.end_wait()
         with contextlib.suppress(TypeError):  # a generator or a native iterator
             if type(iterator) not in self._hooked:
                 self._hooked.add(type(iterator))
@@ -113,7 +112,7 @@ class FallbackHooks:
         try:
             batch = original(iterator)
         finally:
-            probe.end_wait(0)
+            probe.end_wait()
         self._batches[number] += 1
         probe.channel.send(events.Counted(number, self._epochs[number], self._batches[number]))
         return batch
@@ -133,7 +132,7 @@ class FallbackHooks:
         probe.workers.add(loader, invitation.generation, worker, process)
 
 
-def _run_worker(invitation: Invitation, target: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+def _run_worker(invitation: events.Invitation, target: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
     fds.close_inherited()
     streams.divert(streams.write_descriptor, Patches())
     with contextlib.suppress(OSError, RuntimeError):
@@ -147,7 +146,7 @@ def _run_worker(invitation: Invitation, target: Callable[..., None], /, *args: A
                 stalls.check(thread, None, None)
             else:
                 link.close()
-                thread_of_ours.stop()
+                monitoring.stop()
 
-        thread_of_ours = monitor.MonitorThread(link, tick)
+        monitoring = monitor.MonitorThread(link, tick)
     target(*args, **kwargs)

@@ -16,7 +16,6 @@ from dlmagic.probe.worker import worker_probe
 from dlmagic.system import streams
 from dlmagic.system.patching import Patches
 from dlmagic.transport import events
-from dlmagic.transport.events import Invitation
 
 Place = tuple[int, ...]  # subscripts that lead from the arguments of a worker's target to one object
 
@@ -27,7 +26,7 @@ def install(patches: Patches) -> None:
 
 def _process_start(original: Callable[[Any], None], process: Any) -> None:
     __tracebackhide__ = True
-    iterator: Any = probe.registry.newest_iterator() if (probe := state.active()) else None
+    iterator: Any = state.thread.newest_iterator and state.thread.newest_iterator()
     watch, target = state.watch_of(iterator), getattr(process, "_target", None)
     expected = watch and watch.workers_started < iterator._num_workers
     if not watch or not expected or "worker_loop" not in getattr(target, "__name__", ""):
@@ -47,7 +46,7 @@ def _process_start(original: Callable[[Any], None], process: Any) -> None:
         try:
             original(process)
         finally:
-            probe.end_wait(perf_counter() - start)
+            probe.end_wait(start)
     except Exception as error:
         with probe.guard:
             failure = postmortem.describe("pickle", error, None)
@@ -72,7 +71,7 @@ class _WorkerEntry:
     """Takes the place of a worker's target. A Process pickles its target ahead of its arguments, so a spawned
     worker is being watched by the time that it unpickles its dataset."""
 
-    def __init__(self, target: Any, invitation: Invitation, places: dict[str, Place], threads: list[int] | None):
+    def __init__(self, target: Any, invitation: events.Invitation, places: dict[str, Place], threads: list[int] | None):
         self._target, self._invitation, self._places = target, invitation, places
         self._threads = threads  # the parent's, which a fork loses; None in a spawned worker
 
@@ -91,6 +90,6 @@ class _WorkerEntry:
         worker_probe.current.run(self._target, arguments, roots)
 
 
-def _unpickle_entry(invitation: Invitation, places: dict[str, Place]) -> _WorkerEntry:
+def _unpickle_entry(invitation: events.Invitation, places: dict[str, Place]) -> _WorkerEntry:
     worker_probe.WorkerProbe(invitation, forked=False)
     return _WorkerEntry(None, invitation, places, None)

@@ -12,12 +12,12 @@ from typing import Any
 from dlmagic.introspect import descriptors, frames, objects
 from dlmagic.introspect.walk import Walk
 from dlmagic.probe import postmortem
-from dlmagic.probe.checks.changes import DriftWatch
+from dlmagic.probe.checks import changes
 from dlmagic.probe.loop.loader_watch import LoaderWatch, walk_loader
 from dlmagic.probe.loop.loop_probe import LoopProbe
 from dlmagic.record import codec
+from dlmagic.record.state import Drift
 from dlmagic.transport import events, page
-from dlmagic.transport.events import Invitation
 
 _WORKING_STEP = 0.001
 _FREEING_A_BYTE = 5e-10  # seconds; even an empty loop has to let go of the last batch
@@ -31,27 +31,23 @@ class IteratorWatch:
         self.loader = loader
         self.workers_started = 0
         self._has_workers = iterator._num_workers > 0
-        self._drift: DriftWatch | None = None
+        self._copied: changes.Values = {}  # the dataset as its workers were given it
         self._positions: dict[int, int | None] = {}
-        self._begin_epoch(iterator, self._has_workers)
+        self.epoch = loader.begin_epoch(iterator, fresh_workers=self._has_workers)
         self._generation = loader.generations
         if self._has_workers and (iterator._persistent_workers or loader.budget.allows(reserve=0.5)):
             walk = walk or walk_loader(iterator)
-            self._drift = DriftWatch(walk)
-        if walk and loader.epochs <= 2:
+            self._copied = changes.values(walk)
+        if walk and self.epoch.number <= 2:
             listed = probe.send_descriptors(walk)
             self._positions = {entry.fd: entry.position for entry in listed if entry.kind == "file" and entry.readable}
 
-    def _begin_epoch(self, iterator: Any, fresh_workers: bool) -> None:
-        self.epoch = self.loader.begin_epoch(iterator, fresh_workers)
-        self._next_drift_check = 4
-
     def restart(self, iterator: Any) -> None:
         """Begin another epoch with the same, persistent workers."""
-        self._begin_epoch(iterator, fresh_workers=False)
+        self.epoch = self.loader.begin_epoch(iterator, fresh_workers=False)
         self._check_drift(iterator, mid_epoch=False)
 
-    def invitation(self, iterator: Any, worker: int) -> Invitation:
+    def invitation(self, iterator: Any, worker: int) -> events.Invitation:
         return dataclasses.replace(
             self.loader.invitation,
             worker=worker,
@@ -99,15 +95,13 @@ class IteratorWatch:
         try:
             batch = original(iterator)
         except BaseException as error:
-            end = perf_counter()
-            probe.end_wait(end - start)
+            end = probe.end_wait(start)
             with probe.guard:
                 ending_workers = self._has_workers and isinstance(error, StopIteration)
                 loader.add_wait(start, end, starting=ending_workers or not epoch.batches)
                 self._on_error(iterator, error)
             raise
-        end = perf_counter()
-        probe.end_wait(end - start)
+        end = probe.end_wait(start)
         with probe.guard:
             loader.add_wait(start, end, starting=self._has_workers and not epoch.batches)
             self._on_batch(iterator, batch, end)
@@ -125,11 +119,9 @@ class IteratorWatch:
                 loader.retention.track(loader.batches, batch)
         if self._positions:
             self._compare_positions()
-        if epoch.batches >= self._next_drift_check:
-            self._next_drift_check *= 2
-            if loader.budget.allows(reserve=0.5):
-                with loader.budget:
-                    self._check_drift(iterator, mid_epoch=True)
+        if epoch.batches.bit_count() == 1 and epoch.batches >= 4 and loader.budget.allows(reserve=0.5):
+            with loader.budget:  # after batches 4, 8, 16 and so on
+                self._check_drift(iterator, mid_epoch=True)
         self.probe.count_batch(now, loader.budget)
 
     def _compare_positions(self) -> None:
@@ -140,10 +132,26 @@ class IteratorWatch:
             self.probe.channel.send(events.PositionsMoved(moved))
 
     def _check_drift(self, iterator: Any, mid_epoch: bool) -> None:
-        if self._drift and (self.epoch.number <= 8 or self.loader.budget.allows()):
-            drifts = self._drift.check(walk_loader(iterator), self.epoch, mid_epoch)
-            if drifts:
-                self.probe.channel.send(events.Drifted(self.loader.id, drifts))
+        """Report values that fetching uses, and that the loop has changed since the workers got their copy."""
+        epoch = self.epoch
+        if not self._copied or (epoch.number > 8 and not self.loader.budget.allows()):
+            return
+        walk = walk_loader(iterator)
+        now, drifts, used = changes.values(walk), [], None
+        for node in walk.nodes:
+            before, after = self._copied.get(node.path), now.get(node.path)
+            if not before or not after or before[0] == after[0]:
+                continue
+            if mid_epoch and type(node.value) not in (bool, int, float, str):
+                continue
+            used = walk.fetch_names() if used is None else used
+            bound = node.path.endswith(f"<{node.name}>") or (node.parent and node.parent.type == "partial")
+            if node.name in used or bound:
+                drift = Drift(node.path, node.holder, before[1], after[1], epoch.number, mid_epoch, epoch.batches)
+                drifts.append(drift)
+                del self._copied[node.path]
+        if drifts:
+            self.probe.channel.send(events.Drifted(self.loader.id, drifts[:8]))
 
     def _on_error(self, iterator: Any, error: BaseException) -> None:
         self.loader.left_at = 0.0
@@ -157,8 +165,7 @@ class IteratorWatch:
         elif not isinstance(error, KeyboardInterrupt):
             self.epoch.end = "failed"
             if not tag and self._has_workers:
-                failure = postmortem.describe("receive", error, None)
-                failure.epoch = self.epoch.number
+                failure = postmortem.describe("receive", error, None, self.epoch.number)
                 self.probe.channel.send(events.Failed(self.loader.id, failure))
             if not tag:
                 self.probe.send_descriptors(walk_loader(iterator))

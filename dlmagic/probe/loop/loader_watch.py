@@ -5,20 +5,21 @@ from __future__ import annotations
 import dataclasses
 import sys
 import weakref
+from collections.abc import Callable
 from typing import Any
 
-from dlmagic.introspect import holdings, lengths, objects
+from dlmagic.introspect import arrays, holdings, layout, lengths, objects
 from dlmagic.introspect.walk import Walk
 from dlmagic.probe.budget import Budget
-from dlmagic.probe.checks.costs import add_span, on_run_clock
-from dlmagic.probe.checks.retention import Retention
+from dlmagic.probe.checks.timing import add_span, on_run_clock
 from dlmagic.probe.fetch.reporter import FetchReporter
 from dlmagic.probe.loop import loader_source
 from dlmagic.record.model import Epoch, Identity, Settings
 from dlmagic.record.timing import Lane, Pace
 from dlmagic.transport import events
 from dlmagic.transport.channel import Channel
-from dlmagic.transport.events import Invitation
+
+_MAX_TRACKED = 24
 
 
 def walk_loader(iterator: Any) -> Walk:
@@ -28,7 +29,7 @@ def walk_loader(iterator: Any) -> Walk:
 class LoaderWatch:
     """Watches one loader over all its epochs. It holds no reference to the loader, its iterators or its batches."""
 
-    def __init__(self, channel: Channel, invitation: Invitation, stream: bool) -> None:
+    def __init__(self, channel: Channel, invitation: events.Invitation, stream: bool) -> None:
         self.id = invitation.loader
         self.channel = channel
         self.invitation = invitation
@@ -36,9 +37,9 @@ class LoaderWatch:
         self.budget = Budget()
         self.pace = Pace()
         self.retention = Retention()
-        self.batches = self.epochs = self.generations = 0
+        self.batches = self.generations = 0
         self.left_at = self.waited_when_left = 0.0  # when the loop was last given a batch
-        self.latest = Epoch()
+        self.latest = Epoch(number=0)
         self.unsent = False
         self._lengths: tuple[int | None, int | None] = None, None
         self._sampler: weakref.ref[Any] | None = None
@@ -80,23 +81,16 @@ class LoaderWatch:
     def begin_epoch(self, iterator: Any, fresh_workers: bool) -> Epoch:
         self.flush()
         self.learn_lengths(iterator)
-        self.epochs += 1
         self.generations += fresh_workers
         self.pace.starts += fresh_workers
         sampler = objects.attributes(iterator._index_sampler).get("sampler", iterator._index_sampler)
         evaluating = not sys.modules["torch"].is_grad_enabled()
-        self.latest = Epoch(
-            self.epochs, fresh_workers=fresh_workers, evaluating=evaluating, sampler=self._label(sampler)
-        )
+        number, label = self.latest.number + 1, self.latest.sampler
+        if not self._sampler or self._sampler() is not sampler:  # id() would match a new one at the old one's address
+            self._sampler, label = weakref.ref(sampler) if type(sampler).__weakrefoffset__ else None, str(number)
+        self.latest = Epoch(number, fresh_workers=fresh_workers, evaluating=evaluating, sampler=label)
         self.flush()
         return self.latest
-
-    def _label(self, sampler: Any) -> str:
-        """A label that stays the same while the sampler does. id() would match a new one at the old one's address."""
-        if self._sampler and self._sampler() is sampler:
-            return self.latest.sampler
-        self._sampler = weakref.ref(sampler) if type(sampler).__weakrefoffset__ else None
-        return str(self.epochs)
 
     def reporter(self, worker: int | None) -> FetchReporter:
         """The reporter of fetches in this process: by the loop itself, or by a worker that is a thread."""
@@ -120,7 +114,7 @@ class LoaderWatch:
         for reporter in self.reporters:
             if reporter.unsent:
                 reporter.flush()
-        if not self.epochs:
+        if not self.latest.number:
             return
         self.unsent, self.pace.probe_seconds = False, self.budget.spent
         began, retention = self.invitation.began, self.retention
@@ -129,3 +123,44 @@ class LoaderWatch:
         self.pace.last = max([self.pace.last, *(span[1] for span in lane.starting + lane.active)])
         batches = retention.most, retention.batch_bytes, retention.batch_tensors
         self.channel.send(events.Progress(self.id, self.latest, lane, self.batches, self.pace, *batches))
+
+
+class Retention:
+    """Follows an even spread of the delivered batches by weak references, to tell how many are still alive."""
+
+    def __init__(self) -> None:
+        self.stride = 1
+        self.most = self.batch_bytes = self.batch_tensors = 0
+        self._tracked: list[tuple[int, Callable[[], bool]]] = []
+
+    def track(self, number: int, batch: Any) -> None:
+        parts = [part for _, part in layout.flatten(batch) if arrays.is_array(part)]
+        is_alive = _liveness_test(max(parts, key=arrays.nbytes)) if parts else None
+        if not is_alive:
+            self.stride = min(self.stride * 2, 1024)
+            return
+        self.batch_bytes, self.batch_tensors = max(self.batch_bytes, sum(map(arrays.nbytes, parts))), len(parts)
+        self._tracked.append((number, is_alive))
+        if len(self._tracked) > _MAX_TRACKED:
+            self.stride *= 2
+            self._tracked = [entry for entry in self._tracked if entry[0] % self.stride == 0]
+
+    def alive(self) -> int:
+        # The two newest may be alive only because the loop is using them.
+        count = sum(is_alive() for _, is_alive in self._tracked[:-2]) * self.stride
+        self.most = max(self.most, count)
+        return count
+
+
+def _liveness_test(array: Any) -> Callable[[], bool] | None:
+    """A test of whether the array's memory is alive, which a view or .numpy() also keeps. None for a mere view."""
+    if not arrays.is_tensor(array):
+        reference = weakref.ref(array)
+        return (lambda: reference() is not None) if arrays.held_bytes(array) == arrays.nbytes(array) else None
+    from torch.multiprocessing.reductions import StorageWeakRef
+
+    storage = arrays.storage_of(array)
+    if storage is None or storage.nbytes() > 2 * arrays.nbytes(array):
+        return None
+    memory = StorageWeakRef(storage)
+    return lambda: not memory.expired()

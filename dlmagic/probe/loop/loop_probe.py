@@ -17,12 +17,13 @@ from dlmagic.introspect import code, descriptors, frames, holdings, objects, ori
 from dlmagic.introspect.walk import Walk
 from dlmagic.probe import monitor, postmortem
 from dlmagic.probe.budget import Budget
-from dlmagic.probe.checks.resources import UsageMeter
 from dlmagic.probe.error_guard import ErrorGuard
 from dlmagic.probe.loop import loader_source
+from dlmagic.probe.loop.loader_source import CallSite
 from dlmagic.probe.loop.loader_watch import LoaderWatch
 from dlmagic.probe.loop.overrides import Overrides
 from dlmagic.probe.loop.worker_processes import WorkerProcesses
+from dlmagic.probe.resources import UsageMeter
 from dlmagic.record.codes import FindingCode
 from dlmagic.record.model import Environment, Finding, Loader
 from dlmagic.record.options import Options
@@ -31,47 +32,20 @@ from dlmagic.record.state import Descriptor
 from dlmagic.system import proc
 from dlmagic.transport import events, page
 from dlmagic.transport.channel import Channel
-from dlmagic.transport.events import Invitation
 
 _REMEMBERED_LOADERS = 64
-
-
-class _ThreadState(threading.local):
-    """What one hook leaves for the next, while a thread makes an iterator."""
-
-    in_iter = False  # inside a loader's __iter__
-    loader: LoaderWatch | None = None  # that loader's watch
-    replaced: Any = None  # the kernel's iterator, whose place the new one takes
-    newest_iterator: weakref.ref[Any] | None = None
-
-
-class Registry:
-    """How the hooks find a run's loaders and iterators. It keeps none of them alive."""
-
-    def __init__(self) -> None:
-        self.thread = _ThreadState()
-        self.iterators: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # by id(dataset)
-        self.sites: dict[int, tuple[weakref.ref[Any], loader_source.CallSite | None]] = {}  # by id(loader)
-
-    def add_loader(self, loader: Any) -> None:
-        key, sites = id(loader), self.sites
-        sites[key] = weakref.ref(loader, lambda _: sites.pop(key, None)), loader_source.creation_site(loader)
-
-    def newest_iterator(self) -> Any:
-        return self.thread.newest_iterator and self.thread.newest_iterator()
 
 
 class LoopProbe:
     """One run's view of this process: its loaders, its waits for them, and its memory and descriptors."""
 
-    def __init__(self, channel: Channel, invitation: Invitation, options: Options) -> None:
+    def __init__(self, channel: Channel, invitation: events.Invitation, options: Options) -> None:
         self.channel, self.invitation = channel, invitation
         self.pid, self.thread = os.getpid(), threading.get_ident()
         self.open = True
         self.guard = ErrorGuard(channel)
         self.max_batches = options.max_batches
-        self.overrides = Overrides(options, self.note)
-        self.registry = Registry()
+        self.overrides = Overrides(options)
         self.detached_pages: dict[int, page.Page] = {}  # of workers that outlive the run, by PID, to invite them again
         self.workers = WorkerProcesses(channel, self._locate)
         self.waited = 0.0
@@ -79,18 +53,16 @@ class LoopProbe:
         self._loader_count = self._batches = 0
         self._waits: dict[int, list[int]] = {}  # by thread: since when, for which loader, how deeply nested
         self._described: dict[int, Descriptor] = {}
-        self._notes: set[str] = set()
         self._usage = UsageMeter(channel, invitation.began)
         self._stalls = monitor.StallWatch(channel)
         channel.page.slots[page.PHASE] = page.IDLE
         self._monitor = monitor.MonitorThread(channel, self._tick)
 
-    def watch_loader(self, iterator: Any, loader: Any) -> tuple[LoaderWatch, Walk | None]:
+    def watch_loader(self, iterator: Any, loader: Any, site: CallSite | None) -> tuple[LoaderWatch, Walk | None]:
         """The watch of an iterator's loader, and if it is new, a walk of its dataset.
 
         Passes with the same dataset object, creation line and settings are one loader.
         """
-        _, site = self.registry.sites.get(id(loader), (None, None))
         dataset, settings = iterator._dataset, loader_source.settings(iterator, loader)
         key = (id(dataset), site and site[:2], *settings.values())
         alive, known = self._loaders.pop(key, (None, None))
@@ -101,7 +73,8 @@ class LoopProbe:
             known = LoaderWatch(self.channel, invitation, stream=iterator._dataset_kind == 1)
             with known.budget:
                 walk = known.send_description(iterator, loader, site, settings)
-            self.overrides.note_if_ignored(settings)
+            for title in self.overrides.ignored_by(settings):
+                self.note("override-not-applied", title, "Set it where that loader is made.")
             if self._loader_count == 1:
                 self.channel.send(events.EnvironmentSeen(_torch_environment()))
                 self.measure_usage()
@@ -128,14 +101,16 @@ class LoopProbe:
             wait[1] = loader
             self._publish_wait()
 
-    def end_wait(self, seconds: float) -> None:
-        wait = self._waits[threading.get_ident()]
+    def end_wait(self, start: float = 0) -> float:
+        """Returns perf_counter(). Any time since `start` is counted as waiting, and not as the loop's own work."""
+        wait, end = self._waits[threading.get_ident()], time.perf_counter()
         wait[2] -= 1
         if not wait[2]:
-            self.waited += seconds
+            self.waited += end - start if start else 0
             del self._waits[threading.get_ident()]
             self._publish_wait()
             objects.release_snapshots()
+        return end
 
     def _publish_wait(self) -> None:
         slots, waits = self.channel.page.slots, list(self._waits.values())
@@ -176,10 +151,8 @@ class LoopProbe:
                 return origins.resolve(dataset, index, watch.stream)
         return None
 
-    def note(self, kind: FindingCode, title: str, fix: str = "") -> None:
-        if title not in self._notes:
-            self._notes.add(title)
-            self.channel.send(events.Note(Finding(kind, "info", title, fix=fix)))
+    def note(self, kind: FindingCode, title: str, fix: str) -> None:
+        self.channel.send(events.Note(Finding(kind, "info", title, fix=fix)))
 
     def _watches(self) -> list[LoaderWatch]:
         return [watch for _, watch in list(self._loaders.values())]
@@ -190,7 +163,7 @@ class LoopProbe:
         thread = (fetching and fetching.fetching) or next(iter(list(self._waits)), self.thread)
         frame = sys._current_frames().get(thread)
         if fetching:
-            fetching.costs.add_stack(frame, weight)
+            fetching.timing.add_stack(frame, weight)
             progress: Any = (fetching.fetches, slots[page.INDEX])
         elif slots[page.WAITING_SINCE]:
             progress = slots[page.WAITING_SINCE]

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
 
-from dlmagic.record.codes import FindingCode
 from dlmagic.record.model import Settings
 from dlmagic.record.options import Options
 
@@ -16,9 +15,8 @@ _WITHOUT_WORKERS = {"persistent_workers": False, "prefetch_factor": None, "timeo
 
 
 class Overrides:
-    def __init__(self, options: Options, note: Callable[[FindingCode, str, str], None]) -> None:
+    def __init__(self, options: Options) -> None:
         self._workers, self._start_method = options.workers, options.start_method
-        self._note = note
         self._originals: dict[int, tuple[weakref.ref[Any], dict[str, Any]]] = {}
 
     def apply(self, loader: Any) -> None:
@@ -37,16 +35,14 @@ class Overrides:
             self._originals[id(loader)] = weakref.ref(loader), {name: stored.get(name) for name in wanted}
             stored.update(wanted)
 
-    def note_if_ignored(self, settings: Settings) -> None:
+    def ignored_by(self, settings: Settings) -> Iterator[str]:
+        """A sentence for each flag that a loader with these settings did not follow."""
         for flag, wanted, found in (
             ("--workers", self._workers, settings["num_workers"]),
             ("--start-method", self._start_method, settings["start_method"]),
         ):
             if wanted is not None and found is not None and wanted != found:
-                title = (
-                    f"{flag} {wanted} could not be applied to a loader that makes its own iterator; it used {found}."
-                )
-                self._note("override-not-applied", title, "Set it where that loader is made.")
+                yield f"{flag} {wanted} could not be applied to a loader that makes its own iterator; it used {found}."
 
     def restore(self) -> None:
         for reference, original in self._originals.values():

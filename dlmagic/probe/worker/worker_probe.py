@@ -17,9 +17,9 @@ from dlmagic.introspect import descriptors, frames, generators, holdings, pickli
 from dlmagic.introspect.walk import Walk
 from dlmagic.probe import monitor, postmortem
 from dlmagic.probe.checks.random_draws import GeneratorState
-from dlmagic.probe.checks.resources import CopyMeter, WorkerResources
 from dlmagic.probe.checks.shared_descriptors import SharedDescriptors
 from dlmagic.probe.fetch.reporter import FetchReporter
+from dlmagic.probe.resources import CopyMeter, WorkerResources
 from dlmagic.record import codec
 from dlmagic.record.faults import Error, Phase
 from dlmagic.record.model import Identity
@@ -27,14 +27,13 @@ from dlmagic.system import fds, proc, streams
 from dlmagic.system.patching import Patches
 from dlmagic.transport import channel, events, page
 from dlmagic.transport.channel import Channel
-from dlmagic.transport.events import Invitation
 
 _FLUSH_SECONDS = 4.0  # at most; its counts are on the page, and failures are sent at once
 current: WorkerProbe | None = None  # a worker process has one probe, for as long as it lives
 
 
 class WorkerProbe:
-    def __init__(self, invitation: Invitation, forked: bool) -> None:
+    def __init__(self, invitation: events.Invitation, forked: bool) -> None:
         global current
         current = self
         self.pid = os.getpid()
@@ -53,7 +52,7 @@ class WorkerProbe:
         self._join(invitation)
         self._patches.wrap(sys, "excepthook", self._on_uncaught)
 
-    def _join(self, invitation: Invitation) -> None:
+    def _join(self, invitation: events.Invitation) -> None:
         if invitation.detachable and self._captures:
             self._own_streams = [os.dup(fd) for fd in streams.NAMES]
             fds.own_descriptors.update(self._own_streams)
@@ -63,7 +62,7 @@ class WorkerProbe:
             self.channel = Channel.closed()
         self._resources = WorkerResources(self.channel, invitation)
         self.reporter = FetchReporter(self.channel, invitation, self._resources)
-        self.epoch = invitation.epoch - 1
+        self._epoch = invitation.epoch - 1
         self._stalls = monitor.StallWatch(self.channel)
         if self.channel.usable:
             with contextlib.suppress(RuntimeError):  # no thread to be had
@@ -74,7 +73,7 @@ class WorkerProbe:
 
     def run(self, target: Callable[..., None], arguments: tuple[Any, ...], roots: dict[str, Any]) -> None:
         __tracebackhide__ = True
-        with self.reporter.guard, self.reporter.lock, self.reporter.budget.essential():
+        with self.reporter.essential():
             self._hook_torch()
             self._describe_dataset(roots)
         roots.clear()  # or the dataset would live until the worker exits
@@ -117,22 +116,21 @@ class WorkerProbe:
     def next_epoch(self) -> int:
         """End the last epoch, and return the number of the next. Call it when a fetcher is being made."""
         self.rejoin_if_invited()
-        if self.reporter.dataset():
+        if self.reporter.epoch():
             self.reporter.end_epoch()
         else:
             self.channel.send(events.WorkerReady(time.monotonic() - self.reporter.invitation.began))
         info = sys.modules["torch.utils.data"].get_worker_info()
         self.reporter.seed = str(info.seed) if info else ""
-        self.epoch += 1
-        return self.epoch
+        self._epoch += 1
+        return self._epoch
 
     def _report(self, phase: Phase, error: BaseException, unsent: Any = None) -> None:
         reporter = self.reporter
         with reporter.guard, reporter.lock:
             info = sys.modules["torch.utils.data"].get_worker_info() if phase != "start" else None
             walk = Walk({"dataset": info.dataset}) if info else None
-            failure = postmortem.describe(phase, error, walk)
-            failure.epoch = max(self.epoch, reporter.invitation.epoch)
+            failure = postmortem.describe(phase, error, walk, max(self._epoch, reporter.invitation.epoch))
             failure.culprit = pickling.find_culprit({"batch": unsent})
             reporter.send_failure(failure, error, walk)
 
@@ -202,7 +200,7 @@ class WorkerProbe:
             self._detach()
             return
         if reporter.fetching:
-            reporter.costs.add_stack(sys._current_frames().get(self._thread), weight)
+            reporter.timing.add_stack(sys._current_frames().get(self._thread), weight)
         working = slots[page.PHASE] < page.IDLE
         progress = (reporter.fetches, slots[page.INDEX], slots[page.PHASE]) if working else None
         self._stalls.check(self._thread, progress, reporter)
@@ -230,7 +228,7 @@ class WorkerProbe:
         before = self._resources
         with self.reporter.guard:
             self._detach()
-            invitation = codec.decode(Invitation, json.loads(shared.read_text(page.INVITATION_TEXT)))
+            invitation = codec.decode(events.Invitation, json.loads(shared.read_text(page.INVITATION_TEXT)))
             shared.slots[page.ORDER] = page.DETACH
             self._join(invitation)
             self._resources.shared, self._resources.copies = before.shared, before.copies

@@ -5,24 +5,22 @@ from __future__ import annotations
 import threading
 import time
 from collections import Counter
-from collections.abc import Sequence
 from types import CodeType, FrameType
-from typing import Any
 
 from dlmagic.introspect import code, frames
-from dlmagic.probe.checks.content import Locate
+from dlmagic.probe.checks.base import Batch, Check
 from dlmagic.record import bounded
 from dlmagic.record.timing import INDEX_BANDS, MAX_HOTSPOTS, MAX_SLOWEST, Cost, Hotspot, SlowSample
 from dlmagic.system import proc
-from dlmagic.transport.events import Invitation
+from dlmagic.transport import events
 
 _SLOW_SECONDS = 0.04
 _SLOW_FACTOR = 10
 _CHEAP_SECONDS = 5e-5
 
 
-class CostMeter:
-    def __init__(self, invitation: Invitation) -> None:
+class Timing(Check):
+    def __init__(self, invitation: events.Invitation) -> None:
         self._invitation = invitation
         self._unsent = Cost()
         self._spans: list[list[float]] = []
@@ -33,8 +31,8 @@ class CostMeter:
         self._cpu_at_start = time.process_time()
         self._contention = (0.0, 0.0)
 
-    def add_batch(self, marks: list[float], end: float, count: int, indices: Sequence[Any], locate: Locate) -> None:
-        """Add a batch's times. `marks` has its start, and the end of each sample or else of them all."""
+    def after_fetch(self, batch: Batch) -> None:
+        marks, end, count = batch.marks, batch.end, batch.count
         cost, start, fetched = self._unsent, marks[0], marks[-1]
         self._batches += 1
         cost.samples += count
@@ -45,32 +43,32 @@ class CostMeter:
             return
         each = (fetched - start) / count
         if fetched - start > _SLOW_SECONDS:
-            each = self._find_slow(marks, count, locate)
+            each = self._find_slow(batch)
         self._typical = each if self._batches <= 2 else 0.8 * self._typical + 0.2 * each
         if len(cost.per_sample) < 8:
             cost.per_sample.append(round(each, 7))
         worth_placing = self._batches > 1 and (each > _CHEAP_SECONDS or self._batches % 8 == 2)
         length = self._invitation.length
         if worth_placing and length and len(marks) > count:
-            for n in (n for n in range(0, count, count // 2 or 1) if type(indices[n]) is int):
-                band = min(max(indices[n] * INDEX_BANDS // length, 0), INDEX_BANDS - 1)
+            for n in (n for n in range(0, count, count // 2 or 1) if type(batch.indices[n]) is int):
+                band = min(max(batch.indices[n] * INDEX_BANDS // length, 0), INDEX_BANDS - 1)
                 cost.band_seconds[band] += marks[n + 1] - marks[n]
                 cost.band_samples[band] += 1
 
-    def _find_slow(self, marks: list[float], count: int, locate: Locate) -> float:
-        """Records the outliers, and returns the time of a typical sample."""
+    def _find_slow(self, batch: Batch) -> float:
+        """Record the outliers, and return the time of a typical sample."""
+        marks, count, cost = batch.marks, batch.count, self._unsent
         times = [b - a for a, b in zip(marks, marks[1:], strict=False)][:count]
         if len(times) < count:
             return (marks[-1] - marks[0]) / count
         median = sorted(times)[(count - 1) // 2]
         typical = median if count >= 4 or not self._typical else min(median, self._typical)
-        cost = self._unsent
         for position, seconds in enumerate(times):
             warming_up = self._batches == 1 and position == 0
             if seconds > max(_SLOW_SECONDS, _SLOW_FACTOR * typical) and not warming_up:
                 cost.slow_seconds += seconds
                 if len(cost.slowest) < 4 * MAX_SLOWEST:
-                    cost.slowest.append(SlowSample(locate(position), seconds))
+                    cost.slowest.append(SlowSample(batch.locate(position), seconds))
         return typical
 
     def add_stack(self, frame: FrameType | None, weight: int) -> None:
@@ -98,14 +96,14 @@ class CostMeter:
             cost.pools = _thread_pools()
         self._contention = max(pool, self._contention[0]), ready
 
-    def take(self) -> tuple[Cost, list[list[float]]]:
-        cost, spans, hits = self._unsent, self._spans, self._hits
+    def report(self, event: events.Fetched) -> None:
+        event.cost, spans, hits = self._unsent, self._spans, self._hits
         self._unsent, self._spans, self._hits = Cost(), [], Counter()
-        cost.hotspots = [
+        event.cost.hotspots = [
             Hotspot(frames.place_of(body, line), inside, count)
             for (body, line, inside), count in hits.most_common(MAX_HOTSPOTS)
         ]
-        return cost, on_run_clock(spans, self._invitation.began)
+        event.spans = on_run_clock(spans, self._invitation.began)
 
 
 def add_span(spans: list[list[float]], start: float, end: float) -> None:

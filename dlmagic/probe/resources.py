@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
 
 from dlmagic.introspect import descriptors, holdings, objects
 from dlmagic.introspect.walk import Walk
 from dlmagic.probe.budget import DETAILED_EPOCHS, FREE_SECONDS, Budget
+from dlmagic.probe.checks.base import EpochContext
 from dlmagic.probe.checks.shared_descriptors import SharedDescriptors
 from dlmagic.record.timing import Gauge
 from dlmagic.system import proc
 from dlmagic.transport import events, page
 from dlmagic.transport.channel import Channel
-from dlmagic.transport.events import Invitation
 
 _LEAST_SECONDS = 0.04
 _NOTABLE_BYTES = 2 << 20
@@ -85,7 +84,7 @@ class CopyMeter:
 class WorkerResources:
     """Reports the memory and descriptors of a worker process."""
 
-    def __init__(self, channel: Channel, invitation: Invitation) -> None:
+    def __init__(self, channel: Channel, invitation: events.Invitation) -> None:
         self.budget = Budget(FREE_SECONDS if invitation.epoch <= DETAILED_EPOCHS else 0.002)
         self.shared: SharedDescriptors | None = None  # these two only in a forked worker
         self.copies: CopyMeter | None = None
@@ -99,12 +98,12 @@ class WorkerResources:
         self._large_containers = size > _LARGE_CONTAINERS
         self.measure()
 
-    def after_fetch(self, fetches: int, now: float, walk: Callable[[], Walk] | None) -> None:
+    def after_fetch(self, fetches: int, now: float, epoch: EpochContext | None) -> None:
         objects.release_snapshots()
         if self._usage.is_due(fetches, now):
             self.measure()
-        if walk and self.shared and self.shared.newly_used:
-            self.send_descriptors(walk())  # at once: a worker that reads garbage may crash on it
+        if epoch and self.shared and self.shared.newly_used:
+            self.send_descriptors(epoch.walk())  # at once: a worker that reads garbage may crash on it
 
     def checkpoint(self, walk: Walk, always: bool) -> None:
         if always or time.monotonic() - self._listed_at > 3:
