@@ -83,10 +83,6 @@ class EpochContext:
 class Batch:
     """One fetch in progress."""
 
-    count = 0  # samples fetched, once the fetch has ended
-    end = 0.0
-    failed = ended = False  # `ended`: its stream ran out
-
     def __init__(self, epoch: EpochContext, wanted: Any, auto_collation: bool, one_by_one: bool) -> None:
         self.epoch = epoch
         self.wanted = wanted  # as the sampler gave it
@@ -99,6 +95,8 @@ class Batch:
         else:
             self.indices = [wanted]
         self.marks: list[float] = []  # the time at the start, and after each sample or else after them all
+        self.count, self.end = 0, 0.0  # how many samples were fetched, and when the fetch ended
+        self.failed = self.ended = False  # `ended`: its stream ran out
         self.samples: list[Any] = []  # as they were before collate_fn could reorder them
         self.digested: list[tuple[Any, list[int | None]]] = []  # samples, with their parts' digests when returned
 
