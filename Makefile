@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # For development only; users keep the torch that they have.
 TORCH := torch==2.13.0
 
-.PHONY: test lint demo lab test-libraries test-parity test-unseen stress bench
+.PHONY: test quick lint demo lab test-libraries test-parity test-regression test-slow stress bench
 
 $(VENV)/ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -14,6 +14,9 @@ $(VENV)/ready: pyproject.toml
 
 test: lint
 	$(BIN)/pytest -q -rs -n 2 --dist loadgroup
+
+quick: lint
+	$(BIN)/pytest -q -n 2 -m quick
 
 lint: $(VENV)/ready
 	$(BIN)/ruff check
@@ -39,8 +42,13 @@ test-libraries: .venv-libraries/ready
 test-parity: .venv-libraries/ready
 	.venv-libraries/bin/pytest -q -rs -n 2 -m slow tests/parity
 
-test-unseen: $(VENV)/ready
-	$(BIN)/pytest -q -n 2 -m unseen tests/casebook
+test-regression: $(VENV)/ready
+	$(BIN)/pytest -q -n 2 -m regression
+
+# Every slow test but those of test-parity, test-launches and matrix.
+test-slow: $(VENV)/ready
+	$(BIN)/pytest -q -rs -n 2 --dist loadgroup -m slow --ignore tests/parity/test_parity.py \
+	  --ignore tests/platforms/test_casebook_launches.py --ignore tests/platforms/test_versions.py
 
 stress: $(VENV)/ready
 	DLMAGIC_STRESS=1 $(BIN)/pytest -q tests/stress tests/record

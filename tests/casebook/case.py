@@ -1,9 +1,26 @@
-"""A case: a header of TOML in comments, then cells marked `# %% setup`, `# %% broken` and `# %% healthy`."""
+"""A case: a header of TOML in comments, then cells marked `# %% setup`, `# %% broken` and `# %% healthy`.
+
+The header's keys:
+
+    title     what the notebook does
+    expect    the code of the broken cell's first finding, or a list of those that are right
+    mentions  patterns that this finding's title, detail and fix must contain between them
+    has_edit  true if it must come with an edit of the broken cell, which is pasted in and must cure it
+    also      the codes of all its further errors and warnings; none by default
+    flags     for %%dlrun
+    needs     further modules
+
+The healthy cell must get no error or warning. A burst of load can make any loader slow, so a further finding about
+speed counts only if it shows in three runs out of three.
+"""
 
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import get_args
+
+from dlmagic.record.codes import FindingCode
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -11,37 +28,38 @@ else:
     import tomli as tomllib
 
 CASES = Path(__file__).parent / "cases"
+SPEED_CODES = {"loader-bound", "slow-sample", "worker-startup"}
 
 
 @dataclass
 class Case:
     name: str
     folder: str
-    expect: list  # acceptable codes of the first finding
-    mentions: list  # patterns that its title, detail and fix must contain between them
-    flags: str
-    needs: list
+    title: str
     setup: list
-    broken: str | None
-    healthy: str | None
+    broken: str | None = None
+    healthy: str | None = None
+    expect: list = field(default_factory=list)
+    mentions: list = field(default_factory=list)
+    has_edit: bool = False
+    also: list = field(default_factory=list)
+    flags: str = ""
+    needs: list = field(default_factory=list)
+
+    def __post_init__(self):
+        self.expect = [self.expect] if isinstance(self.expect, str) else self.expect
+        assert self.healthy and bool(self.broken) == bool(self.expect), f"{self.name} lacks a cell or `expect`"
+        assert {*self.expect, *self.also} <= set(get_args(FindingCode)), f"{self.name} names an unknown code"
 
     @classmethod
     def read(cls, path):
+        """A misspelt key or kind of cell is a TypeError."""
         head, *parts = re.split(r"^# %% (\w+)\n", path.read_text(encoding="utf-8"), flags=re.M)
-        meta = tomllib.loads(re.sub(r"^# ?", "", head, flags=re.M))
+        header = tomllib.loads(re.sub(r"^# ?", "", head, flags=re.M))
         cells = [(kind, text.strip() + "\n") for kind, text in zip(parts[::2], parts[1::2], strict=True)]
-        expect = meta.get("expect", [])
-        return cls(
-            name=path.stem,
-            folder=path.parent.name,
-            expect=[expect] if isinstance(expect, str) else expect,
-            mentions=meta.get("mentions", []),
-            flags=meta.get("flags", ""),
-            needs=meta.get("needs", []),
-            setup=[text for kind, text in cells if kind == "setup"],
-            broken=dict(cells).get("broken"),
-            healthy=dict(cells).get("healthy"),
-        )
+        setup = [text for kind, text in cells if kind == "setup"]
+        watched = {kind: text for kind, text in cells if kind != "setup"}
+        return cls(path.stem, path.parent.name, setup=setup, **watched, **header)
 
     @classmethod
     def named(cls, name):
@@ -52,20 +70,41 @@ class Case:
             notebook.ok(cell)
 
     def check_broken(self, notebook, flags=""):
-        """Returns the first finding."""
-        notebook.run(f"%%dlrun {self.flags} {flags}\n{self.broken}")
+        """Checks every error and warning of the broken cell, and returns the first."""
+        cell = f"%%dlrun {self.flags} {flags}\n{self.broken}"
+        notebook.run(cell)
         problems = notebook.problems()
         assert problems, f"expected {self.expect}, and nothing was found"
-        said = " ".join(problems[0][key] for key in ("title", "detail", "fix"))
-        assert problems[0]["code"] in self.expect, said
+        first, *further = problems
+        said = " ".join(first[key] for key in ("title", "detail", "fix"))
+        assert first["code"] in self.expect, said
         assert not [pattern for pattern in self.mentions if not re.search(pattern, said)], said
-        return problems[0]
+        further = _lasting(further, lambda: notebook.run(cell), notebook)
+        assert sorted(finding["code"] for finding in further) == sorted(self.also), _titles(further)
+        return first
 
     def check_clean(self, notebook, cell, flags=""):
-        notebook.ok(f"%%dlrun {self.flags} {flags}\n{cell}")
-        found = [(finding["code"], finding["title"]) for finding in notebook.problems()]
-        assert not found, found
+        cell = f"%%dlrun {self.flags} {flags}\n{cell}"
+        notebook.ok(cell)
+        problems = _lasting(notebook.problems(), lambda: notebook.ok(cell), notebook)
+        assert not problems, _titles(problems)
+
+
+def _lasting(findings, run_again, notebook):
+    """The findings, less those about speed that do not come back in each of two more runs."""
+    for _ in range(2):
+        if any(finding["code"] in SPEED_CODES for finding in findings):
+            run_again()
+            gone = SPEED_CODES - {finding["code"] for finding in notebook.problems()}
+            findings = [finding for finding in findings if finding["code"] not in gone]
+    return findings
+
+
+def _titles(findings):
+    return [(finding["code"], finding["title"]) for finding in findings]
 
 
 def all_cases(*folders):
-    return [Case.read(path) for folder in folders for path in sorted((CASES / folder).glob("*.py"))]
+    cases = [Case.read(path) for folder in folders for path in sorted((CASES / folder).glob("*.py"))]
+    assert {case.folder for case in cases} == set(folders), "a folder of cases is empty or missing"
+    return cases

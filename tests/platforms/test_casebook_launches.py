@@ -5,7 +5,6 @@ import shutil
 import pytest
 
 from tests.casebook.case import all_cases
-from tests.casebook.test_casebook import DEPENDS_ON_LOAD
 
 pytestmark = pytest.mark.slow
 
@@ -25,9 +24,7 @@ LEAVES_BEHIND = {
 
 @pytest.mark.parametrize("launch", ["fresh", "kernel"])
 @pytest.mark.parametrize("case", all_cases("core", "loud", "silent", "healthy"), ids=lambda case: case.name)
-def test_case(case, launch, new_notebook, start_notebook, request):
-    if case.name in DEPENDS_ON_LOAD:
-        request.applymarker(pytest.mark.xfail(reason="depends on the machine's load", strict=False))
+def test_case(case, launch, new_notebook, start_notebook):
     flags = f"--launch {launch}"
     case.prepare(new_notebook)
     if launch == "fresh" and case.name in CANNOT_TRAVEL:
@@ -41,5 +38,4 @@ def test_case(case, launch, new_notebook, start_notebook, request):
         new_notebook.folder.mkdir()
         new_notebook = start_notebook("pass")
         case.prepare(new_notebook)
-    if case.healthy:
-        case.check_clean(new_notebook, case.healthy, flags)
+    case.check_clean(new_notebook, case.healthy, flags)

@@ -20,8 +20,7 @@ def test_core_case(case, new_notebook):
     case.prepare(new_notebook)
     if case.broken:
         case.check_broken(new_notebook)
-    if case.healthy:
-        case.check_clean(new_notebook, case.healthy)
+    case.check_clean(new_notebook, case.healthy)
 
 
 def test_a_new_interpreter_with_widgets_and_spawned_workers(start_notebook):
