@@ -1,4 +1,4 @@
-"""What a command works on: a dataset, with as much of its loader as is known."""
+"""What an experiment works on, and how a process comes to act as a DataLoader worker for it."""
 
 from __future__ import annotations
 
@@ -13,13 +13,16 @@ from typing import Any
 import numpy as np
 
 from dlmagic.errors import Refusal
-from dlmagic.introspect import objects
+from dlmagic.introspect import generators, objects
+from dlmagic.introspect.walk import Walk
 from dlmagic.launch.fork import isolation
 from dlmagic.system import proc
 
 
 @dataclass
 class Subject:
+    """A dataset, with as much of its loader as is known."""
+
     dataset: Any
     collate_fn: Any = None  # None for torch's own
     worker_init_fn: Any = None
@@ -37,6 +40,11 @@ class Subject:
             return len(self.dataset)
         except (TypeError, NotImplementedError):
             return None
+
+    def generators(self) -> dict[str, Any]:
+        """The global random generators, and those that the dataset and collate_fn hold, by path."""
+        held = generators.held_generators(Walk({"dataset": self.dataset, "collate_fn": self.collate_fn}))
+        return generators.global_generators() | {node.path: node.value for node in held}
 
 
 def is_loader(value: Any) -> bool:
@@ -59,8 +67,8 @@ def subject_of(value: Any, name: str = "That") -> Subject:
 
 
 @contextlib.contextmanager
-def as_worker(dataset: Any, worker: int, num_workers: int, seed: int) -> Iterator[None]:
-    """Seeds the global generators as torch does, and makes get_worker_info() answer until the block ends."""
+def as_worker(subject: Subject, worker: int, num_workers: int, seed: int) -> Iterator[None]:
+    """Seed the global generators, set get_worker_info() and call worker_init_fn, as a DataLoader worker does."""
     import torch
     from torch.utils.data._utils import worker as torch_worker
 
@@ -70,15 +78,24 @@ def as_worker(dataset: Any, worker: int, num_workers: int, seed: int) -> Iterato
     config = multiprocessing.current_process()._config  # type: ignore[attr-defined]
     before = torch_worker._worker_info, config.get("daemon", False)
     config["daemon"] = True  # a worker may not start processes
-    torch_worker._worker_info = torch_worker.WorkerInfo(id=worker, num_workers=num_workers, seed=seed, dataset=dataset)
+    info = torch_worker.WorkerInfo(id=worker, num_workers=num_workers, seed=seed, dataset=subject.dataset)
+    torch_worker._worker_info = info
     try:
+        if subject.worker_init_fn:
+            subject.worker_init_fn(worker)
         yield
     finally:
         torch_worker._worker_info, config["daemon"] = before
 
 
 def take_private_positions() -> None:
-    """After a fork: reading an inherited file no longer moves its position in any other process."""
+    """In a fork, give each inherited file a position of its own, so that reading it disturbs no other process."""
     for fd in isolation.files_being_read() if proc.HAS_PROC else ():
         with contextlib.suppress(OSError):
             isolation.give_own_position(fd)
+
+
+def shut_down_workers(iterator: Any) -> None:
+    if shut_down := getattr(iterator, "_shutdown_workers", None):
+        with contextlib.suppress(RuntimeError):  # torch reports a worker that died earlier
+            shut_down()

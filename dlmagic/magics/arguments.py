@@ -15,7 +15,7 @@ _WORD = re.compile(r"""(?:'[^']*'|"[^"]*"|\S)+""")
 
 
 def parse(magic: Any, line: str) -> argparse.Namespace:
-    """Words keep their quotes, since most are Python. A bad flag raises UsageError."""
+    """Parse a line, or raise UsageError. Words keep their quotes, since most are Python."""
     words = _WORD.findall(line)
     comment = next((n for n, word in enumerate(words) if word.startswith("#")), len(words))
     return magic.parser.parse_intermixed_args(words[:comment])

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
-from typing import Any, get_args
+from collections.abc import Callable
+from typing import Any, ParamSpec, get_args
 
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_magic, magics_class
 from IPython.core.magic_arguments import argument, magic_arguments
+from IPython.display import display
 
 from dlmagic.errors import Refusal
 from dlmagic.magics import arguments
@@ -18,14 +18,7 @@ from dlmagic.record import options
 _LAUNCH = argument(
     "--launch", choices=get_args(options.LaunchOption), default="auto", help="Where it runs, as for %%%%dlrun."
 )
-
-
-@contextlib.contextmanager
-def _refusals_as_usage_errors() -> Iterator[None]:
-    try:
-        yield
-    except Refusal as refusal:
-        raise UsageError(str(refusal)) from None
+_P = ParamSpec("_P")
 
 
 @magics_class
@@ -43,10 +36,15 @@ class ExperimentMagics(Magics):
         if result is not None and not result.success and result.info.store_history:
             self._failed_cells.add(len(self.shell.history_manager.input_hist_raw) - 1)
 
-    def _shown(self, name: str, report: Any) -> Any:
-        """Show a result that IPython will not, as in `r = %dlscan ds`."""
-        from IPython.display import display
-
+    def _run(self, name: str, command: Callable[_P, Any], *args: _P.args, **kwargs: _P.kwargs) -> Any:
+        """Run a magic's command, and show its report where IPython will not, as in `r = %dlscan ds`."""
+        __tracebackhide__ = True
+        try:
+            report = command(*args, **kwargs)
+        except Refusal as refusal:
+            raise UsageError(str(refusal)) from None
+        if isinstance(report, BaseException):
+            raise_in_cell(self.shell, report)
         last_line = self.shell.history_manager.input_hist_raw[-1].strip().rpartition("\n")[2]
         if not last_line.lstrip("%").startswith(name):
             display(report)
@@ -79,13 +77,12 @@ class ExperimentMagics(Magics):
 
         It also lists samples with NaN or infinity, and the slowest. Interrupt it to get what it has found so far.
         """
-        from dlmagic.experiments.scan.command import scan
+        from dlmagic.experiments.scan.dlscan import scan
 
         given = arguments.parse(self.dlscan, line)
         dataset = arguments.expression(given.dataset, "Use %dlscan DATASET, or %dlscan LOADER.")
         workers = None if given.workers is None else max(1, given.workers)  # only a worker can be restarted
-        with _refusals_as_usage_errors():
-            return self._shown("dlscan", scan(self.shell, dataset, workers, given.timeout, given.limit, given.launch))
+        return self._run("dlscan", scan, self.shell, dataset, workers, given.timeout, given.limit, given.launch)
 
     @magic_arguments()
     @argument("index", nargs="?", type=options.at_least(0), help="A sample of the last run or scan.")
@@ -104,14 +101,10 @@ class ExperimentMagics(Magics):
         replayed in a subprocess.
         """
         __tracebackhide__ = True
-        from dlmagic.experiments.replay.command import replay
+        from dlmagic.experiments.replay.dlreplay import replay
 
         given = arguments.parse(self.dlreplay, line)
-        with _refusals_as_usage_errors():
-            outcome = replay(self.shell, given.index, given.timeout)
-        if isinstance(outcome, BaseException):
-            raise_in_cell(self.shell, outcome)
-        return self._shown("dlreplay", outcome)
+        return self._run("dlreplay", replay, self.shell, given.index, given.timeout)
 
     @magic_arguments()
     @argument("loader", nargs="*", help="The DataLoader to measure. It is not changed.")
@@ -132,12 +125,11 @@ class ExperimentMagics(Magics):
 
         Interrupt it to get the best of what it has measured so far.
         """
-        from dlmagic.experiments.tune.command import tune
+        from dlmagic.experiments.tune.dltune import tune
 
         given = arguments.parse(self.dltune, line)
         loader = arguments.expression(given.loader, "Use %dltune LOADER.")
-        with _refusals_as_usage_errors():
-            return self._shown("dltune", tune(self.shell, loader, given.budget, given.max_workers, given.launch))
+        return self._run("dltune", tune, self.shell, loader, given.budget, given.max_workers, given.launch)
 
     @magic_arguments()
     @argument("file", nargs="*", help="Its ending chooses the format: .html, .json, .md or .ipynb.")
@@ -148,6 +140,4 @@ class ExperimentMagics(Magics):
         from dlmagic.export.command import export
 
         given = arguments.parse(self.dlexport, line)
-        with _refusals_as_usage_errors():
-            written = export(self.shell, arguments.unquote(given.file), given.force, self._failed_cells)
-        return self._shown("dlexport", written)
+        return self._run("dlexport", export, self.shell, arguments.unquote(given.file), given.force, self._failed_cells)

@@ -70,7 +70,7 @@ class RunMagics(Magics):
         from dlmagic.experiments import names
 
         if memory.options.verify:
-            from dlmagic.experiments.verify.command import verify
+            from dlmagic.experiments.verify.reruns import verify
 
             verify(self.shell, memory)
         names.add_keep_hints(self.shell, memory)
@@ -112,7 +112,7 @@ class RunMagics(Magics):
 
 
 def raise_in_cell(shell: Any, error: BaseException) -> NoReturn:
-    """IPython shows the traceback as it is now, without the frames of the magic."""
+    """Raise the error so that IPython shows its own traceback, without the frames of the magic."""
     __tracebackhide__ = True
     trace = error.__traceback__
     while trace and trace.tb_frame.f_code.co_name == "run_code":

@@ -9,6 +9,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from dlmagic.watching import Watch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils.data import (
@@ -24,7 +25,6 @@ from torch.utils.data import (
 from dlmagic import rank_files
 from dlmagic.record.model import load
 from dlmagic.supervisor.frontend import Frontend
-from dlmagic.watching import Watch
 
 SIZE = 4
 ACROSS_RANKS = ("rank-overlap", "repeated-randomness", "uneven-batches", "missing-rank")

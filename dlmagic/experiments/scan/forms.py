@@ -33,10 +33,6 @@ def form_of(sample: Any) -> Form:
     return tuple([_part(path, value) for path, value in layout.flatten(sample)])
 
 
-def from_json(data: list[list[Any]]) -> Form:
-    return tuple(Part(a, b, c, None if shape is None else tuple(shape), *rest) for a, b, c, shape, *rest in data)
-
-
 def _part(path: str, value: Any) -> Part:
     if type(value) is int:  # the commonest, and quicker so
         return Part(path, "number", "", None, "", True)

@@ -1,10 +1,9 @@
-"""Timing a loader under one setting, with its start-up apart from its steady state."""
+"""The job that %dltune launches: it times a loader under each setting, start-up apart from steady state."""
 
 from __future__ import annotations
 
 import contextlib
 import copy
-import multiprocessing
 import sys
 import time
 import warnings
@@ -12,43 +11,60 @@ from typing import Any
 
 import psutil
 
-from dlmagic.experiments.subject import subject_of, take_private_positions
+from dlmagic.experiments import pool
+from dlmagic.experiments.subject import shut_down_workers, subject_of
+from dlmagic.experiments.tune.search import Room, Search
 from dlmagic.experiments.tune.trials import Setting, Trial
 from dlmagic.introspect import arrays, frames, layout
 from dlmagic.launch.fork import safety
-from dlmagic.supervisor.processes import signal_name
+from dlmagic.probe import hooks
+from dlmagic.system import limits
+
+_TRIALS = 26  # that a budget is cut into
+Progress = Setting | Trial | list[str]  # what is about to be measured, its result, and at last the search's notes
 
 
-def measure(loader: Any, setting: Setting, seconds: float, deadline: float) -> Trial:
-    """With no workers it runs in a fork, or later workers would inherit its caches and open files."""
-    if setting.workers or safety.why_not_fork():
-        return _measure_here(loader, setting, seconds, deadline)
+def try_settings(loader: Any, send: pool.Send[Progress], budget: float, max_workers: int) -> None:
+    """Measure each setting that the search asks for."""
+    probe = hooks.active()
+    assert probe
+    deadline, each = time.monotonic() + budget, min(budget / _TRIALS, 5.0)
 
-    def in_fork() -> None:
-        take_private_positions()
-        sender.send(_measure_here(loader, setting, seconds, deadline))
+    def measure(setting: Setting, warm_up: bool) -> Trial:
+        send(setting)
+        # With no workers it runs in a fork, or later workers would inherit its caches and open files.
+        how = _measure if setting.workers or safety.why_not_fork() else _measure_in_fork
+        trial = how(loader, setting, 2 * each if warm_up else each, deadline)
+        trial.warm_up = warm_up
+        send(trial)
+        return trial
 
-    context = multiprocessing.get_context("fork")
-    receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=in_fork)
-    safety.pause_openmp()
-    process.start()
-    sender.close()
+    room = Room(limits.cores(), limits.free_memory(), limits.free_shared_memory(), max_workers)
+    search = Search(measure, lambda: deadline - time.monotonic(), room, each)
+    hooks.detach(probe)  # its checks would be timed too
+    probe.begin_wait(-1)  # so that the launch's timeout ends a loader that hangs
     try:
-        return receiver.recv() if receiver.poll(max(0, deadline - time.monotonic()) + 1) else Trial()
-    except EOFError:
-        process.join(1)
-        return Trial(error=f"its process died ({signal_name(process.exitcode) or process.exitcode})")
+        search.run(Setting.of(loader))
     finally:
-        process.kill()
-        process.join()
-        receiver.close()
+        probe.end_wait(0)
+    send(list(search.notes))
+
+
+def _measure_in_fork(loader: Any, setting: Setting, seconds: float, deadline: float) -> Trial:
+    results: list[Trial | pool.Fault] = []
+    limit = max(0, deadline - time.monotonic()) + 1
+    pool.run(
+        lambda once: (_measure(loader, setting, seconds, deadline) for _ in once), [range(1)], results.append, limit
+    )
+    if isinstance(result := results[0], Trial):
+        return result
+    return Trial() if result.kind == "hang" else Trial(error=f"its process died ({result.name})")
 
 
 def _variant(loader: Any, setting: Setting, patience: float) -> Any:
-    """A copy, so that a subclass keeps whatever it adds. DataLoader forbids some of these assignments."""
+    """The loader with another setting. It is a copy, so that a subclass keeps whatever it adds."""
     variant, workers = copy.copy(loader), setting.workers
-    vars(variant).update(
+    vars(variant).update(  # DataLoader forbids assigning some of these
         num_workers=workers,
         prefetch_factor=setting.prefetch or None,
         # A stream may not be able to start again in the same worker.
@@ -59,7 +75,7 @@ def _variant(loader: Any, setting: Setting, patience: float) -> Any:
     return variant
 
 
-def _measure_here(loader: Any, setting: Setting, seconds: float, deadline: float) -> Trial:
+def _measure(loader: Any, setting: Setting, seconds: float, deadline: float) -> Trial:
     trial = Trial(*setting)
     watch = Stopwatch(_variant(loader, setting, max(1.0, deadline - time.monotonic())), trial, deadline)
     try:
@@ -71,21 +87,23 @@ def _measure_here(loader: Any, setting: Setting, seconds: float, deadline: float
             lines = frames.message_of(error).strip().splitlines() or [""]
             trial.error = lines[-1] if lines[0].startswith("Caught") else f"{type(error).__name__}: {lines[0]}"
     finally:
-        watch.stop_workers()
+        shut_down_workers(watch.iterator)
     return trial
 
 
 class Stopwatch:
+    """Iterates a loader, and fills in a trial."""
+
     def __init__(self, loader: Any, trial: Trial, deadline: float) -> None:
         self._loader, self._trial, self._deadline = loader, trial, deadline
-        self._iterator: Any = None
+        self.iterator: Any = None
         self._round = max(1, trial.workers)  # batches arrive in bursts, one from each worker
 
     def run(self, seconds: float) -> None:
         trial, began = self._trial, time.monotonic()
         with contextlib.suppress(TypeError, NotImplementedError):
             trial.epoch_batches = len(self._loader)
-        self._iterator = iter(self._loader)
+        self.iterator = iter(self._loader)
         first = self._take(self._round)
         if not first:
             raise ValueError("the loader gives no batches")
@@ -106,12 +124,12 @@ class Stopwatch:
             trial.startup = max(0.0, took - batches / trial.rate)
 
     def _time_whole_epochs(self, seconds: float) -> None:
-        """An epoch too short to settle in is timed as a whole, with workers that are already running."""
+        """Time whole epochs with the workers already running, where one epoch is too short for a steady rate."""
         if subject_of(self._loader).stream and not self._loader.persistent_workers:
             return
         began, cpu, batches = time.monotonic(), self._cpu_seconds(), 0
         while (not batches or time.monotonic() - began < seconds) and time.monotonic() < self._deadline:
-            self._iterator = iter(self._loader)
+            self.iterator = iter(self._loader)
             if not (count := self._take(sys.maxsize)):
                 return
             batches += count
@@ -121,7 +139,7 @@ class Stopwatch:
 
     def _take(self, count: int) -> int:
         taken = 0
-        for batch in self._iterator:
+        for batch in self.iterator:
             taken += 1
             if not self._trial.batch_bytes:
                 parts = (part for _, part in layout.flatten(batch) if arrays.is_array(part))
@@ -131,7 +149,7 @@ class Stopwatch:
         return taken
 
     def _workers(self) -> list[Any]:
-        return list(getattr(self._iterator, "_workers", ()))
+        return list(getattr(self.iterator, "_workers", ()))
 
     def _cpu_seconds(self) -> float:
         total = time.process_time()
@@ -141,19 +159,10 @@ class Stopwatch:
         return total
 
     def _read_memory(self) -> None:
-        trial, workers = self._trial, self._workers()[:2]  # reading one can take 20 ms
-        private = [size for worker in workers if (size := _own_memory(worker.pid))]
+        trial, private = self._trial, []
+        for worker in self._workers()[:2]:  # reading one can take 20 ms
+            with contextlib.suppress(psutil.Error, OSError):
+                private.append(psutil.Process(worker.pid).memory_full_info().uss)  # what one more worker would cost
+        private = [size for size in private if size]
         each = sum(private) // len(private) if private else 0
         trial.memory = trial.workers * (each + trial.prefetch * trial.batch_bytes)
-
-    def stop_workers(self) -> None:
-        if shut_down := getattr(self._iterator, "_shutdown_workers", None):
-            with contextlib.suppress(RuntimeError):  # torch reports a worker that died earlier
-                shut_down()
-
-
-def _own_memory(pid: int) -> int | None:
-    """What one more worker would cost: not its share of the pages that it inherited."""
-    with contextlib.suppress(psutil.Error, OSError):
-        return int(psutil.Process(pid).memory_full_info().uss)
-    return None

@@ -1,4 +1,4 @@
-"""Which setting to measure next. It is given the measuring and the clock, and does neither itself."""
+"""Choosing which settings to measure, within the time and the memory that there is."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ _ROUNDS = 3
 
 @dataclass
 class Room:
+    """What the machine has free."""
+
     cores: int
     memory: int
     shared_memory: int | None
@@ -65,7 +67,7 @@ class Search:
             workers = min(2 * workers, room.cores if workers < room.cores else room.workers, room.workers)
 
     def _refine(self) -> None:
-        """Between the pick and its neighbours, then deeper queues."""
+        """Try worker counts between the best so far and its neighbours, then a larger prefetch_factor."""
         if not (chosen := pick(self.trials)) or not chosen.setting.workers:
             return
         tried, workers = {trial.workers for trial in self.trials}, chosen.setting.workers
@@ -76,7 +78,7 @@ class Search:
             self._try_once(Setting(chosen.setting.workers, 4 if chosen.setting.workers else 0))
 
     def _repeat(self, within: float) -> None:
-        """Measure the close ones again, the longest ago first: they had the coldest cache."""
+        """Measure again the settings that reach this share of the top speed. The earliest had the coldest cache."""
         measured, batches = by_setting(self.trials), epoch_batches(self.trials)
         top = max((each.speed(batches) for each in measured), default=0)
         latest = {trial.setting: position for position, trial in enumerate(self.trials)}

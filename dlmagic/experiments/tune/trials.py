@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 EPOCHS = 10  # over which the one start of persistent workers is spread
 
@@ -13,6 +13,10 @@ EPOCHS = 10  # over which the one start of persistent workers is spread
 class Setting(NamedTuple):
     workers: int
     prefetch: int  # 0 with no workers
+
+    @classmethod
+    def of(cls, loader: Any) -> Setting:
+        return cls(loader.num_workers, (loader.prefetch_factor or 2) if loader.num_workers else 0)
 
 
 @dataclass
@@ -58,7 +62,7 @@ class Measured:
 
 
 def by_setting(trials: Iterable[Trial]) -> list[Measured]:
-    """Without settings that ever failed, and without the warm-up unless there is nothing else."""
+    """Group trials by setting. Settings that ever failed are left out, and so is the warm-up unless it is alone."""
     trials = list(trials)
     failed = {trial.setting for trial in trials if trial.error}
     good = [trial for trial in trials if trial.rate > 0 and trial.setting not in failed]

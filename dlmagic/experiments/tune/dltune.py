@@ -1,29 +1,29 @@
-"""%dltune as the kernel sees it. Trials are kept here as they arrive, so an interrupt loses none."""
+"""%dltune in the kernel: it launches the trials, and turns the best into a DataLoader call."""
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import time
 from typing import Any
 
 from dlmagic import wording
 from dlmagic.errors import Refusal
-from dlmagic.experiments import names, runner
-from dlmagic.experiments.progress import Progress
+from dlmagic.experiments import names
+from dlmagic.experiments.runner import Runner, early_end
 from dlmagic.experiments.subject import Subject, is_loader, subject_of
-from dlmagic.experiments.tune import timing, trials
-from dlmagic.experiments.tune.call import call_for
+from dlmagic.experiments.tune import measuring, trials
 from dlmagic.experiments.tune.result import Tuning
-from dlmagic.experiments.tune.trials import Measured, Trial
+from dlmagic.experiments.tune.trials import Measured, Setting, Trial
 from dlmagic.introspect import code
 from dlmagic.introspect.walk import Walk
-from dlmagic.record import codec
 from dlmagic.record.options import LaunchOption, Options
 from dlmagic.system import limits
 from dlmagic.view.safe import one_line
 
 _WORTH_PERSISTING = 0.05  # of an epoch
 _OVERTIME = 10.0
+_DEFAULTS = {"drop_last": False, "pin_memory": False, "in_order": True}
 
 
 def tune(shell: Any, expression: str, budget: float, max_workers: int | None, launch: LaunchOption) -> Tuning:
@@ -40,23 +40,18 @@ def tune(shell: Any, expression: str, budget: float, max_workers: int | None, la
         most = most if subject.stream else min(most, max(1, len(loader)))
     done: list[Trial] = []
     began = time.monotonic()
-    with Progress(shell) as progress:
+    with Runner(shell, Options(timeout=budget + _OVERTIME, launch=launch)) as runner:
 
-        def receive(message: dict[str, Any]) -> None:
-            if "trial" in message:
-                done.append(codec.decode(Trial, message["trial"]))
-            elif "trying" in message:
+        def receive(message: measuring.Progress) -> None:
+            if isinstance(message, Setting):
                 used = f"{time.monotonic() - began:.0f} of {budget:g} s"
-                progress.show(
-                    f"Tuning: trial {len(done) + 1}, {wording.counted(message['trying'][0], 'worker')}, {used}"
-                )
+                runner.show(f"Tuning: trial {len(done) + 1}, {wording.counted(message.workers, 'worker')}, {used}")
+            elif isinstance(message, Trial):
+                done.append(message)
             elif most > 1 or max_workers:
-                notes.extend(message["notes"])
+                notes.extend(message)
 
-        options, listener = Options(timeout=budget + _OVERTIME, launch=launch), runner.Listener(shell, receive)
-        stopped = runner.early_end(
-            runner.run_job(shell, timing.tune, loader, options, listener, budget=budget, max_workers=most).run
-        )
+        stopped = early_end(runner.call(measuring.try_settings, loader, receive, budget, most))
     failures = {trial.workers: one_line(trial.error).rstrip(".") for trial in done if trial.error}
     if not (chosen := trials.pick(done)):
         if why := next(iter(failures.values()), stopped):
@@ -66,13 +61,13 @@ def tune(shell: Any, expression: str, budget: float, max_workers: int | None, la
         notes.append(f"It failed with {workers} workers: {error}. %dlrun {expression} --workers {workers} shows why.")
     notes += [f"The search stopped early: {stopped}."] * bool(stopped)
     best = _arguments(loader, subject, chosen, done, notes)
-    notes += filter(None, [_warming(done), names.stale_warning(shell, expression)])
-    call, seconds = call_for(loader, expression, best, shell.user_ns), time.monotonic() - began
-    return Tuning(best, call, done, chosen, timing.own_setting(loader), loader.batch_size, seconds, not stopped, notes)
+    notes += filter(None, [_cold_cache_note(done), names.stale_warning(shell, expression)])
+    call, seconds = _call_source(loader, expression, best, shell.user_ns), time.monotonic() - began
+    return Tuning(best, call, done, chosen, Setting.of(loader), loader.batch_size, seconds, not stopped, notes)
 
 
 def _is_unsplit_stream(subject: Subject) -> bool:
-    """Its workers would each give every sample, which would look like speed. Libraries split their own streams."""
+    """Whether each worker would give every sample, which looks like speed. Libraries split their own streams."""
     if not subject.stream:
         return False
     walk = Walk({"dataset": subject.dataset, "worker_init_fn": subject.worker_init_fn})
@@ -105,7 +100,7 @@ def _arguments(loader: Any, subject: Subject, chosen: Measured, done: list[Trial
     }
 
 
-def _warming(done: list[Trial]) -> str:
+def _cold_cache_note(done: list[Trial]) -> str:
     warm = max((trial.rate for trial in done[1:] if not trial.workers), default=0)
     if not done[0].rate or warm < 1.5 * done[0].rate:
         return ""
@@ -113,3 +108,43 @@ def _warming(done: list[Trial]) -> str:
         f"The first pass was {warm / done[0].rate:.1f} times slower than later ones, as with a cold file cache, and "
         "is left out. Data that does not fit in memory stays cold, and may need more workers."
     )
+
+
+def _arguments_in(expression: str) -> dict[str, str]:
+    """The source of each argument, if the expression is itself a DataLoader call."""
+    call = ast.parse(expression, mode="eval").body
+    if not isinstance(call, ast.Call) or not ast.unparse(call.func).endswith("DataLoader"):
+        return {}
+    keywords = {str(keyword.arg): ast.unparse(keyword.value) for keyword in call.keywords}
+    return keywords | ({"dataset": ast.unparse(call.args[0])} if call.args else {})
+
+
+def _call_source(loader: Any, expression: str, best: dict[str, Any], namespace: dict[str, Any]) -> str:
+    """The DataLoader call that has the tuned settings and is otherwise the user's own."""
+    written = _arguments_in(expression)
+
+    def named(attribute: str) -> str:
+        value = getattr(loader, attribute)
+        found = (name for name, held in namespace.items() if held is value and not name.startswith("_"))
+        return next(found, written.get(attribute, f"{expression}.{attribute}"))
+
+    subject, sampler, arguments = subject_of(loader), loader.sampler, {}
+    sampler_type, own_batches = type(sampler).__name__, loader.batch_size is None and loader.batch_sampler is not None
+    if own_batches:
+        arguments["batch_sampler"] = named("batch_sampler")
+    else:
+        arguments["batch_size"] = repr(loader.batch_size)
+        whole = getattr(sampler, "data_source", None) is loader.dataset
+        if whole and sampler_type == "RandomSampler" and not sampler.replacement and sampler._num_samples is None:
+            arguments["shuffle"] = "True"
+        elif not subject.stream and not (whole and sampler_type == "SequentialSampler"):
+            arguments["sampler"] = named("sampler")
+    held = {"collate_fn": subject.collate_fn, "worker_init_fn": subject.worker_init_fn, "generator": loader.generator}
+    arguments |= {name: named(name) for name, value in held.items() if value is not None}
+    arguments |= {name: repr(not usual) for name, usual in _DEFAULTS.items() if getattr(loader, name, usual) != usual}
+    if best["num_workers"] and loader.timeout:
+        arguments["timeout"] = repr(loader.timeout)
+    if best["num_workers"] and subject.context:
+        arguments["multiprocessing_context"] = repr(subject.context.get_start_method())
+    arguments |= {name: repr(value) for name, value in best.items() if value or name == "num_workers"}
+    return f"{type(loader).__name__}({', '.join([named('dataset'), *(f'{k}={v}' for k, v in arguments.items())])})"

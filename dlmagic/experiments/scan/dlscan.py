@@ -1,7 +1,8 @@
-"""A scan as the kernel sees it. Results are added up here as they arrive, so an interrupt loses none."""
+"""%dlscan in the kernel: it launches the scan, adds up the reports, and decides which samples are bad."""
 
 from __future__ import annotations
 
+import functools
 import heapq
 import itertools
 import statistics
@@ -11,17 +12,17 @@ from typing import Any
 
 from dlmagic import session, wording
 from dlmagic.errors import Refusal
-from dlmagic.experiments import names, runner
-from dlmagic.experiments.progress import Progress
-from dlmagic.experiments.scan import crew, forms
+from dlmagic.experiments import names
+from dlmagic.experiments.pool import Fault
+from dlmagic.experiments.runner import Runner, early_end
+from dlmagic.experiments.scan import scanner
 from dlmagic.experiments.scan.census import Census, Judgement
 from dlmagic.experiments.scan.indices import Indices
 from dlmagic.experiments.scan.result import Group, Scan
-from dlmagic.experiments.scan.worker import SLOWEST
+from dlmagic.experiments.scan.scanner import Tally
 from dlmagic.experiments.subject import Subject, is_loader, subject_of
 from dlmagic.introspect import origins
-from dlmagic.record import codec, secrets
-from dlmagic.record.faults import Frame
+from dlmagic.record import secrets
 from dlmagic.record.options import LaunchOption, Options
 from dlmagic.system import limits
 from dlmagic.view.safe import one_line
@@ -30,59 +31,54 @@ STREAM_LIMIT = 1_000_000  # for a stream of unknown length, which may be endless
 _MAX_CAUSES = 200
 _COLLATE_TRIALS = 64
 _MAX_DEFAULT_WORKERS = 16
-_ENDINGS = {
-    "error": "the stream cannot go on after an error",
-    "death": "a stream cannot be resumed after a crash or a hang",
-    "limit": "it reached its limit, which --limit sets",
-}
 
 
 class Collector:
-    def __init__(self) -> None:
+    """The sum of the workers' reports."""
+
+    def __init__(self, result: Scan) -> None:
+        self.result = result
         self.census = Census()
         self.faults: dict[tuple[Any, ...], Group] = {}
-        self.scanned = 0
-        self.slowest: list[list[Any]] = []
+        self.slowest: list[tuple[float, int]] = []
         self.typical: deque[float] = deque(maxlen=256)
-        self.ending = ""
-        self.unfit: Group | None = None
         self.tolerated: set[int] = set()
 
-    def receive(self, report: dict[str, Any]) -> None:
-        for form, indices in report.get("forms", ()):
-            self.census.add(forms.from_json(form), indices)
-            self.scanned += len(indices)
-        for fault in report.get("faults", ()):
-            self._group_for(fault).members.add([fault["index"]])
-            self.scanned += 1
-        if report.get("ending") == "death":  # the count of the last few died with the worker
-            self.scanned = report["faults"][0]["index"] + 1
-        self.slowest = heapq.nlargest(SLOWEST, self.slowest + report.get("slowest", []))
-        self.ending = report.get("ending", self.ending)
-        if report.get("typical"):
-            self.typical.append(report["typical"])
-        if report.get("tolerated"):
-            self.tolerated.add(report["index"])
-        if "unfit" in report:
-            self.unfit = _group(report["unfit"])
+    def add(self, report: Tally | Fault) -> None:
+        result = self.result
+        if isinstance(report, Tally):
+            for form, indices in report.fetched.items():
+                self.census.add(form, indices)
+                result.scanned += len(indices)
+            for fault in report.faults:
+                self._add_fault(fault)
+            self.slowest = heapq.nlargest(scanner.SLOWEST, self.slowest + report.times)
+            self.typical.extend(filter(None, [report.typical_seconds]))
+            if report.broken:
+                result.stopped = "the stream cannot go on after an error"
+        elif report.index < 0:
+            where = f" at {report.where.place}" if report.where else ""
+            result.stopped = f"a worker failed before its first sample{where}, with {one_line(_cause(report))}"
+        else:
+            self._add_fault(report)
+            if result.stream:  # the count of the last few samples died with the worker
+                result.stopped, result.scanned = "a stream cannot be resumed after a crash or a hang", report.index + 1
 
-    def _group_for(self, fault: dict[str, Any]) -> Group:
-        """One type of error from one line is one cause, whatever file or number its message names."""
-        where = fault["where"] or {}
-        key = (fault["kind"], fault["name"], where.get("file"), where.get("line"), fault.get("sample_type"))
+    def _add_fault(self, fault: Fault) -> None:
+        self._group_for(fault).members.add([fault.index])
+        self.result.scanned += 1
+
+    def _group_for(self, fault: Fault) -> Group:
+        """The group of a fault's cause: one type of error from one line, whatever its message says."""
+        key = (fault.kind, fault.name, fault.where and (fault.where.file, fault.where.line), fault.sample_type)
         if key not in self.faults and len(self.faults) >= _MAX_CAUSES:
-            return self.faults.setdefault((fault["kind"],), Group(fault["kind"], "various other causes"))
+            return self.faults.setdefault((fault.kind,), Group(fault.kind, "various other causes"))
         known = self.faults.get(key)
-        if known is None or (len(known.members) < 64 and fault["index"] < known.members.first):
-            self.faults[key] = _group(fault)  # the message that is shown belongs to the first index that is shown
-            self.faults[key].members = known.members if known else self.faults[key].members
+        # The message that is shown belongs to the first index that is shown.
+        if known is None or (len(known.members) < 64 and fault.index < known.members.first):
+            members = known.members if known else Indices()
+            self.faults[key] = Group(fault.kind, _cause(fault), members, fault.where, fault.file)
         return self.faults[key]
-
-
-def _group(fault: dict[str, Any]) -> Group:
-    cause = secrets.mask(": ".join(filter(None, [fault["name"], fault["message"]])))
-    where = fault["where"] and codec.decode(Frame, fault["where"])
-    return Group(fault["kind"], cause, where=where, file=fault.get("file", ""))
 
 
 def scan(
@@ -94,40 +90,47 @@ def scan(
     usual = max(value.num_workers if is_loader(value) else 0, min(limits.cores(), _MAX_DEFAULT_WORKERS))
     workers = 1 if subject.stream else max(1, min(workers or usual, stop))
     result = Scan(expression, subject.dataset, subject.stream, None if subject.stream else total, workers)
-    collector, options, began = Collector(), Options(launch=launch), time.monotonic()
-    with Progress(shell) as progress:
+    collector, began = Collector(result), time.monotonic()
 
-        def tick() -> None:
-            progress.show(_status(collector, total and min(total, stop), time.monotonic() - began))
+    def status() -> str:
+        done, failed = result.scanned, sum(len(group.members) for group in collector.faults.values())
+        due, seconds = total and min(total, stop), time.monotonic() - began
+        left = f", about {wording.duration(seconds * (due - done) / done)} left" if due and 0 < done < due else ""
+        return f"Scanning: {done:,}{f' of {due:,}' if due else ''} samples, {failed:,} failed{left}"
 
-        listener, settings = runner.Listener(shell, collector.receive, tick), {"workers": workers, "timeout": timeout}
+    def tolerate(index: int | Fault) -> None:
+        if isinstance(index, int):
+            collector.tolerated.add(index)
+
+    with Runner(shell, Options(launch=launch), status) as runner:
         if stop:
-            run = runner.run_job(shell, crew.scan, value, options, listener, stop=stop, **settings).run
-            result.stopped = runner.early_end(run)
-        if unfit := collector.unfit:
-            where = f" at {unfit.where.place}" if unfit.where else ""
-            result.stopped = f"a worker failed before its first sample{where}, with {one_line(unfit.cause)}"
-        if result.stopped and not collector.scanned and run.status != "interrupted":
-            raise Refusal(f"{expression} could not be scanned: {result.stopped}. %dlrun on its loader shows more.")
+            run = runner.each_index(scanner.try_samples, value, collector.add, [range(stop)], workers, timeout)
+            result.stopped = early_end(run) or result.stopped
+            if result.stopped and not result.scanned and run.status != "interrupted":
+                raise Refusal(f"{expression} could not be scanned: {result.stopped}. %dlrun on its loader shows more.")
         judgement = collector.census.judge()
         result.groups = [*collector.faults.values(), *(Group("odd", *item) for item in judgement.odd.items())]
-        doubtful = [group for group in result.groups if group.kind in ("odd", "collate")]
+        doubtful = [range(index, index + 1) for group in result.groups for index in _examples(group)]
         if subject.collate_fn and doubtful and judgement.usual is not None and not subject.stream:
-            pairs = [[judgement.usual, index] for group in doubtful for index in _examples(group)]
-            runner.run_job(shell, crew.try_pairs, value, options, listener, pairs=pairs, **settings)
+            work = functools.partial(scanner.try_collating, judgement.usual)
+            runner.each_index(work, value, tolerate, doubtful, workers, timeout)
     result.seconds = time.monotonic() - began
     _conclude(result, subject, collector, judgement)
-    if total is not None and stop < total and not subject.stream:
-        result.stopped = result.stopped or _ENDINGS["limit"]
+    if result.scanned == stop if subject.stream else stop < (total or 0):
+        result.stopped = result.stopped or "it reached its limit, which --limit sets"
     result.notes += filter(None, [names.stale_warning(shell, expression)])
     fatal = {index for group in result.groups if group.kind in ("crash", "hang") for index in group.members}
     session.remember_scan(session.Scanned(expression, fatal))
     return result
 
 
+def _cause(fault: Fault) -> str:
+    return secrets.mask(f"{fault.name}: {fault.message}" if fault.message else fault.name)
+
+
 def _examples(group: Group) -> list[int]:
-    """The samples to try among usual ones. One form stands for its like; an error may depend on values."""
-    return list(itertools.islice(group.members, _COLLATE_TRIALS if group.kind == "collate" else 1))
+    """The samples to try with collate_fn: one of an odd form, but many that raised, which may depend on values."""
+    return list(itertools.islice(group.members, {"odd": 1, "collate": _COLLATE_TRIALS}.get(group.kind, 0)))
 
 
 def _extent(subject: Subject, name: str, limit: int | None) -> tuple[int | None, int]:
@@ -143,15 +146,7 @@ def _extent(subject: Subject, name: str, limit: int | None) -> tuple[int | None,
     return total, min(count for count in (total, limit) if count is not None)
 
 
-def _status(collector: Collector, total: int | None, seconds: float) -> str:
-    done, failed = collector.scanned, sum(len(group.members) for group in collector.faults.values())
-    left = f", about {wording.duration(seconds * (total - done) / done)} left" if total and 0 < done < total else ""
-    return f"Scanning: {done:,}{f' of {total:,}' if total else ''} samples, {failed:,} failed{left}"
-
-
 def _conclude(result: Scan, subject: Subject, collector: Collector, judgement: Judgement) -> None:
-    result.scanned = collector.scanned
-    result.stopped = result.stopped or _ENDINGS.get(collector.ending, "")
     result.slowest = [(index, seconds) for seconds, index in collector.slowest]
     result.typical_seconds = statistics.median(collector.typical) if collector.typical else None
     result.non_finite = [Group("non-finite", *item) for item in judgement.non_finite.items()]
@@ -178,6 +173,7 @@ def _conclude(result: Scan, subject: Subject, collector: Collector, judgement: J
 
 
 def _excuse(group: Group, subject: Subject, collector: Collector) -> str:
+    """Why a group's samples are not bad after all; empty if they are."""
     if group.kind in ("odd", "collate") and collector.tolerated.issuperset(_examples(group)):
         return "collate_fn batches them with the rest"
     if group.kind == "odd" and (subject.batch_size or 1) == 1:

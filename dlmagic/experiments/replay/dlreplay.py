@@ -1,4 +1,4 @@
-"""Choosing what to replay, and where."""
+"""%dlreplay in the kernel: it chooses what to replay and where, and says how that went."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from typing import Any
 
 from dlmagic import session, wording
 from dlmagic.errors import Refusal
-from dlmagic.experiments import names, runner
-from dlmagic.experiments.progress import Progress
-from dlmagic.experiments.replay import fetching, plan
+from dlmagic.experiments import names
+from dlmagic.experiments.replay import plan
 from dlmagic.experiments.replay.plan import Plan
 from dlmagic.experiments.replay.result import Replay
+from dlmagic.experiments.runner import Runner
 from dlmagic.experiments.subject import Subject, is_loader, subject_of
 from dlmagic.introspect import code, objects
 from dlmagic.record.model import Loader
@@ -30,7 +30,7 @@ _WHY_NOT = (
 
 
 def replay(shell: Any, index: int | None, timeout: float | None) -> Replay | BaseException:
-    """Returns the error, for the caller to raise, if the fetch raised in the kernel."""
+    """Repeat a fetch. If it raises in the kernel, the error is returned for the caller to raise."""
     value, wanted, notes = _choose(shell, index)
     subject = subject_of(value)
     if index is not None and subject.stream:
@@ -45,31 +45,31 @@ def replay(shell: Any, index: int | None, timeout: float | None) -> Replay | Bas
 
 
 def _choose(shell: Any, index: int | None) -> tuple[Any, Plan, list[str]]:
-    scan, memory = session.scanned_since, session.last
+    scan, last = session.scanned_since, session.last
     if scan and index is not None:
         return names.evaluate(shell, scan.expression), plan.of_sample(index, index in scan.fatal), []
-    if not memory or not memory.run.loaders:
+    if not last or not last.run.loaders:
         raise Refusal("There is no run of a loader to replay. Use %%dlrun first, or give an index after %dlscan.")
-    failed = plan.of_failure(memory)
+    failed = plan.of_failure(last)
     if failed and index in (None, failed[1].index):
         loader, wanted = failed
     elif index is None:
         raise Refusal("No fetch failed in the last run. To fetch one sample all the same, use %dlreplay INDEX.")
     else:
-        loader = failed[0] if failed else memory.run.loaders[-1]
-        fatal = index in plan.fatal_indices(memory, loader) or bool(scan and index in scan.fatal)
+        loader = failed[0] if failed else last.run.loaders[-1]
+        fatal = any(index == sample for _, sample in plan.deaths(last, loader))
         wanted = plan.of_sample(index, fatal, loader)
-    value = _find(shell, memory, loader)
+    value = _find(shell, last, loader)
     unused = [each.name for each in (loader.source.collate_fn, loader.source.worker_init_fn) if each]
     notes = [f"The loader has no name here, so {' and '.join(unused)} did not run."] * bool(unused)
     return value, wanted, [] if is_loader(value) else notes
 
 
-def _find(shell: Any, memory: LastRun, loader: Loader) -> Any:
+def _find(shell: Any, last: LastRun, loader: Loader) -> Any:
     """The kernel's own loader of that run, or else its dataset."""
     missing: list[str] = []
     for expression in names.expressions_for(loader):
-        if left := names.left_behind(shell, memory, expression):
+        if left := names.left_behind(shell, last, expression):
             missing = missing or left
             continue
         try:
@@ -82,7 +82,7 @@ def _find(shell: Any, memory: LastRun, loader: Loader) -> Any:
         if type(value.dataset if is_loader(value) else value).__name__ == loader.dataset.type and not needs_loader:
             return value
     if missing:
-        raise Refusal(names.how_to_keep(memory, missing))
+        raise Refusal(names.how_to_keep(last, missing))
     raise Refusal(f"The notebook has no name for that {loader.dataset.type}. Make it at a cell's top level, and rerun.")
 
 
@@ -94,9 +94,9 @@ def _as_whom(wanted: Plan) -> str:
 
 def _in_kernel(shell: Any, subject: Subject, wanted: Plan, notes: list[str]) -> Replay | BaseException:
     try:
-        with Progress(shell) as progress:
-            progress.show(f"Replaying {wanted.what}")
-            batch = fetching.fetch(subject, wanted)
+        with Runner(shell, Options()) as runner:  # only for its progress line
+            runner.show(f"Replaying {wanted.what}")
+            batch = plan.fetch(subject, wanted)
     except Exception as error:
         alike = type(error).__name__ == wanted.expected
         outcome = "The failure recurred." if alike else f"The run's error was {wanted.expected}, not this one."
@@ -111,7 +111,7 @@ def _in_kernel(shell: Any, subject: Subject, wanted: Plan, notes: list[str]) -> 
 
 
 def _from_the_fetch(trace: TracebackType | None) -> TracebackType | None:
-    """Without dlmagic's frames and the loader's, above the first that does the work."""
+    """The traceback without dlmagic's and the loader's frames at its top."""
     while trace and trace.tb_next:
         file = trace.tb_frame.f_code.co_filename
         if not code.is_own_file(file) and not file.endswith(("dataloader.py", "fetch.py")) or code.is_user_file(file):
@@ -121,12 +121,9 @@ def _from_the_fetch(trace: TracebackType | None) -> TracebackType | None:
 
 
 def _in_subprocess(shell: Any, value: Any, wanted: Plan, options: Options) -> Replay:
-    with Progress(shell) as progress:
-        progress.show(f"Replaying {wanted.what} in a subprocess, for at most {options.timeout:g} s a batch")
-        arguments = {"plan": fetching.pack(wanted), "kernel": os.getpid()}
-        run = runner.run_job(
-            shell, fetching.fetch_in_subprocess, value, options, runner.Listener(shell), **arguments
-        ).run
+    with Runner(shell, options) as runner:
+        runner.show(f"Replaying {wanted.what} in a subprocess, for at most {options.timeout:g} s a batch")
+        run = runner.call(plan.fetch_in_subprocess, value, lambda _: None, wanted, os.getpid())
     process, how = run.process, f"in a subprocess, {_as_whom(wanted)}"
     reached = next((loader.last_index for loader in run.loaders if loader.last_index is not None), wanted.index)
     what = wanted.what if reached == wanted.index else f"sample {reached}, on the way to {wanted.what},"

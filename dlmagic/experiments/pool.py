@@ -1,0 +1,238 @@
+"""The runner's worker processes. One that crashes or hangs is replaced, and the index that it was at is reported."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import io
+import multiprocessing.connection
+import multiprocessing.util
+import os
+import pickle
+import signal
+import sys
+import tempfile
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from dlmagic.experiments.subject import Subject, as_worker, take_private_positions
+from dlmagic.introspect import frames
+from dlmagic.launch.fork import safety
+from dlmagic.launch.pickling.definitions import DefinitionPickler
+from dlmagic.record.faults import Frame, innermost_user_frame
+from dlmagic.supervisor.dumps import Dump
+from dlmagic.supervisor.processes import signal_name
+from dlmagic.system import streams
+from dlmagic.system.patching import Patches
+
+Message = TypeVar("Message")
+Send = Callable[[Message], None]
+# What a worker tells the pool: a message and the index that it reaches to, or that it wants a range, or has ended.
+_Word = tuple[int, Any] | Literal["more", "done"]
+
+_STARTING, _IDLE = -2, -1  # in place of an index
+_START_SECONDS = 120.0  # the least time that a worker gets while it is at no index
+_LARGEST_RANGE = 4096
+
+
+@dataclass
+class Fault:
+    kind: Literal["error", "collate", "crash", "hang"]
+    index: int  # negative if the worker could not work at all
+    name: str  # the exception's type, the signal or exit code, or how long it was waited for
+    message: str  # the exception's, or the last line that the process printed
+    where: Frame | None  # the user's innermost frame, else the innermost
+    file: str = ""  # a file that the failing frames name
+    sample_type: str = ""  # of a sample that collate_fn refused
+
+    @classmethod
+    def of_error(cls, error: BaseException, index: int) -> Fault:
+        """Describe the error's root cause. It is cheap, since every sample may fail."""
+        chain = frames.chain(error)
+        root = next((each for each in chain if each.__cause__ is None), chain[-1])
+        entries = frames.traceback_frames(error.__traceback__) + frames.traceback_frames(root.__traceback__)
+        where = _innermost([frames.place_of(frame.f_code, line) for frame, line, _ in entries])
+        return cls("error", index, type(root).__name__, frames.message_of(root)[:500], where)
+
+
+def _innermost(stack: list[Frame]) -> Frame | None:
+    return innermost_user_frame(stack) or (stack[-1] if stack else None)
+
+
+def run(
+    work: Callable[[Iterator[int]], Iterable[Message]],
+    indices: list[range],
+    send: Send[Message | Fault],
+    timeout: float,
+    size: int = 1,
+    like: Subject | None = None,
+) -> None:
+    """Call `work(its_indices)` in `size` workers, and send on what it yields.
+
+    A worker that crashes, or stays at one index for `timeout` seconds, gives a `Fault`. The other indices that it
+    has taken since it last yielded are then tried again, unless they are positions in a stream. If `work` raises,
+    or a worker cannot start, that `Fault` ends everything. With `like`, workers are set up as that subject's
+    DataLoader workers would be.
+    """
+    import torch
+
+    context = (like and like.context) or multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    forks, stream = context.get_start_method() == "fork", bool(like and like.stream)
+    payload = (work, like) if forks else _pickled((work, like))
+    seed = torch.initial_seed() % 2**62 + size  # read, not drawn: this may be the kernel
+    waiting, workers = deque(filter(None, indices)), dict[int, _Worker]()
+
+    def take() -> range:
+        """The next range, or an empty one. They shrink towards the end, so that the workers finish together."""
+        whole = waiting.popleft() if waiting else range(0)
+        cut = whole.stop if stream else min(_LARGEST_RANGE, (whole.stop - whole.start) // (3 * size) + 1)
+        waiting.extendleft(filter(None, [whole[cut:]]))
+        return whole[:cut]
+
+    # In multiprocessing's folder, which the launch removes even if this process is killed.
+    with tempfile.TemporaryDirectory(dir=multiprocessing.util.get_temp_dir()) as folder:
+        try:
+            while waiting or workers:
+                for number in range(size):
+                    if waiting and number not in workers:
+                        if forks and sys.platform == "linux":
+                            safety.pause_openmp()
+                        seed, log = seed + 1, os.path.join(folder, str(number))
+                        workers[number] = _Worker(context, bool(like), take(), log, payload, number, size, seed)
+                ends = [end for worker in workers.values() for end in (worker.link, worker.process.sentinel)]
+                multiprocessing.connection.wait(ends, min(0.1, timeout / 4))
+                for number, worker in list(workers.items()):
+                    if not (ending := worker.attend(send, take, timeout)):
+                        continue
+                    workers.pop(number).end()
+                    if ending == "done":
+                        continue
+                    if stream or ending.index == _STARTING:
+                        return send(ending)
+                    if ending.index in (last := worker.unreported[-1]):
+                        send(ending)
+                        worker.unreported[-1:] = range(last.start, ending.index), range(ending.index + 1, last.stop)
+                    waiting.extendleft(filter(None, reversed(worker.unreported)))
+        finally:
+            for worker in workers.values():
+                worker.end()
+
+
+class _Worker:
+    """A worker process, as the pool sees it."""
+
+    def __init__(self, context: Any, daemon: bool, first: range, log: str, *arguments: Any) -> None:
+        self.unreported = [first]  # the indices that it has been given, and that no message has covered yet
+        self.link, far_end = context.Pipe()
+        self._place = context.RawValue("q", _STARTING)  # its index, in shared memory so that it outlives a crash
+        self._log, self._index, self._since = log, _STARTING, time.monotonic()
+        self.process = context.Process(target=_serve, args=(far_end, self._place, first, log, *arguments))
+        self.process.daemon = daemon
+        self.process.start()
+        far_end.close()
+
+    def attend(self, send: Send[Any], take: Callable[[], range], timeout: float) -> Fault | Literal["done"] | None:
+        """Pass on its messages and answer its requests. Returns how it ended, if it has."""
+        alive = self.process.is_alive()  # asked first, so that all that it sent is read before its death counts
+        with contextlib.suppress(EOFError, OSError):
+            while self.link.poll():
+                word: _Word | Fault = self.link.recv()
+                self._since = time.monotonic()
+                if isinstance(word, tuple):
+                    index, message = word
+                    self.unreported = [range(index + 1, self.unreported[-1].stop) if index >= 0 else range(0)]
+                    send(message)
+                elif word == "more":
+                    self.unreported.append(take())
+                    self.link.send(self.unreported[-1])
+                else:
+                    return word
+        if self._place.value != self._index:
+            self._index, self._since = self._place.value, time.monotonic()
+        limit = timeout if self._index in self.unreported[-1] else max(timeout, _START_SECONDS)
+        if alive and time.monotonic() - self._since <= limit:
+            return None
+        self.process.terminate()  # a hung worker then writes its stack to the log, as a crashed one has
+        self.process.join(0.5)
+        where, last_words = _read_log(self._log)
+        if alive:
+            return Fault("hang", self._index, f"no result within {limit:g} s", "", where)
+        name = signal_name(self.process.exitcode) or f"exit code {self.process.exitcode}"
+        return Fault("crash", self._index, name, last_words[:300], where)
+
+    def end(self) -> None:
+        self.process.kill()
+        self.process.join(2)
+        self.link.close()
+
+
+def _read_log(path: str) -> tuple[Frame | None, str]:
+    """Where a dead worker was, and the last line that it printed."""
+    dump, last_words = Dump(), ""
+    with contextlib.suppress(OSError), open(path, "rb") as log:
+        log.seek(max(0, os.fstat(log.fileno()).st_size - 32_000))
+        for line in log.read().decode(errors="replace").splitlines():
+            dump.add(line)
+            if line.strip() and not dump.fatal:
+                last_words = line.strip()
+    return _innermost(dump.frames), last_words
+
+
+def _pickled(value: Any) -> bytes:
+    """Pickle for a spawned worker, with the notebook's definitions."""
+    file = io.BytesIO()
+    DefinitionPickler(file, vars(sys.modules["__main__"])).dump(value)
+    return file.getvalue()
+
+
+def _serve(link: Any, place: Any, first: range, log: str, payload: Any, number: int, size: int, seed: int) -> None:
+    """The main function of a worker process."""
+    tell: Send[_Word | Fault] = link.send
+
+    def indices(given: range) -> Iterator[int]:
+        while given:
+            for index in given:
+                place.value = index
+                yield index
+            place.value = _IDLE
+            tell("more")
+            given = link.recv()
+
+    try:
+        _send_output_to(log)
+        if isinstance(payload, bytes):
+            payload = pickle.loads(payload)
+        else:
+            take_private_positions()
+        work, like = payload
+        if like:
+            import torch
+
+            torch.set_num_threads(1)
+        with as_worker(like, number, size, seed) if like else contextlib.nullcontext():
+            for message in work(indices(first)):
+                tell((place.value, message))
+                with contextlib.suppress(OSError):
+                    os.ftruncate(2, 0)  # only the last words before a crash matter
+        tell("done")
+    except BaseException as error:
+        tell(Fault.of_error(error, _STARTING))
+    finally:
+        os._exit(0)  # threads that the dataset started must not hold it up
+
+
+def _send_output_to(log: str) -> None:
+    """Make the log take this process's output, and its stack if it crashes or is terminated."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the pool ends it
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    fd = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_TRUNC)
+    os.dup2(fd, 1)
+    os.dup2(fd, 2)
+    os.close(fd)
+    streams.divert(streams.write_descriptor, Patches())
+    faulthandler.enable(2, all_threads=False)
+    if hasattr(faulthandler, "register"):
+        faulthandler.register(signal.SIGTERM, 2, all_threads=False, chain=True)
