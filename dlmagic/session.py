@@ -153,7 +153,7 @@ class CellWatcher:
         self._depth += 1
         if self._depth == 1 and not info.raw_cell.lstrip().startswith(("%%dl", "%dl")):  # those watch for themselves
             try:
-                limits.check()
+                limits.require_free_descriptors()
             except LaunchError as refusal:
                 print(f"[dlmagic] This cell is not watched. {refusal}", file=sys.stderr)
                 return

@@ -13,7 +13,6 @@ from dlmagic import session
 from dlmagic.diagnose import fixes
 from dlmagic.errors import Refusal
 from dlmagic.introspect import frames
-from dlmagic.record.model import Loader
 from dlmagic.session import LastRun
 from dlmagic.view.safe import one_line
 
@@ -90,12 +89,6 @@ def stale_warning(shell: Any, expression: str) -> str:
     if session.last and (older := left_behind(shell, session.last, expression)):
         return f"This used the notebook's own {', '.join(older)}. {how_to_keep(session.last, older)}"
     return ""
-
-
-def expressions_for(loader: Loader) -> list[str]:
-    """Ways to name a recorded loader, or failing that its dataset, best first."""
-    source = loader.source
-    return [text for text in (source.loader, source.call, fixes.dataset_expression(loader)) if text]
 
 
 def add_keep_hints(shell: Any, last: LastRun) -> None:

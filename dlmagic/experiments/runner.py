@@ -27,7 +27,7 @@ from dlmagic.record.model import Run
 from dlmagic.record.options import Options
 from dlmagic.supervisor.frontend import Frontend
 from dlmagic.system.patching import Patches
-from dlmagic.transport.events import Custom, JupyterMessage
+from dlmagic.transport.events import JobMessage, JupyterMessage
 from dlmagic.view import console
 from dlmagic.view.safe import one_line
 
@@ -120,13 +120,13 @@ class Runner(Frontend):
         if self._status:
             self.show(self._status())
 
-    def custom(self, payload: Any) -> None:
-        self._receive(pickle.loads(base64.b64decode(payload)))  # made by `_Call`, in a process of this very run
+    def job_message(self, event: JobMessage) -> None:
+        self._receive(pickle.loads(base64.b64decode(event.pickled)))  # made by `_Call`, in a process of this very run
 
     def write(self, fd: int, text: str) -> None:
         """Drop what the job prints: a million samples may each print a line."""
 
-    def message(self, event: JupyterMessage) -> None:
+    def jupyter_message(self, event: JupyterMessage) -> None:
         """Drop what the job displays."""
 
 
@@ -150,7 +150,7 @@ class _Call:
         assert probe
 
         def send(message: object) -> None:
-            probe.channel.send(Custom(base64.b64encode(pickle.dumps(message)).decode()))
+            probe.channel.send(JobMessage(base64.b64encode(pickle.dumps(message)).decode()))
 
         self.job(value, send, *self.args, **self.kwargs)
 

@@ -97,9 +97,3 @@ def _await_on_running_loop(coroutine: Coroutine[Any, Any, Any]) -> Any:
     if interrupt:
         raise interrupt
     return task.result()
-
-
-def emit(payload: Any) -> None:
-    """From the code of a running cell, send plain JSON data to the `Frontend.custom` of its run."""
-    if probe := hooks.active():
-        probe.channel.send(events.Custom(payload))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class
@@ -12,6 +12,9 @@ from dlmagic.errors import LaunchError
 from dlmagic.magics import arguments
 from dlmagic.record.options import Options
 from dlmagic.system import limits
+
+if TYPE_CHECKING:
+    from dlmagic.session import LastRun
 
 
 @magics_class
@@ -43,7 +46,7 @@ class RunMagics(Magics):
         """
         __tracebackhide__ = True
         try:
-            limits.check()
+            limits.require_free_descriptors()
             error = self._run(line, cell)
         except LaunchError as refusal:  # its message says all, and formatting frames would need descriptors
             error, message = refusal.with_traceback(None), f"LaunchError: {refusal}"
@@ -66,14 +69,14 @@ class RunMagics(Magics):
             wanted = Cell.of_magic(line, cell)
         return session.run_and_show(self.shell, wanted, options, self._review)
 
-    def _review(self, memory: Any) -> None:
+    def _review(self, last: LastRun) -> None:
         from dlmagic.experiments import names
 
-        if memory.options.verify:
+        if last.options and last.options.verify:
             from dlmagic.experiments.verify.reruns import verify
 
-            verify(self.shell, memory)
-        names.add_keep_hints(self.shell, memory)
+            verify(self.shell, last)
+        names.add_keep_hints(self.shell, last)
 
     @magic_arguments()
     @argument("state", choices=("on", "off"))

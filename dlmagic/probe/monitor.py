@@ -21,13 +21,12 @@ from dlmagic.introspect.walk import Walk
 from dlmagic.probe import postmortem
 from dlmagic.probe.error_guard import ErrorGuard
 from dlmagic.probe.fetch.reporter import FetchReporter
-from dlmagic.record.faults import Stall
+from dlmagic.record.faults import STALL_SECONDS, Stall
 from dlmagic.system import proc
 from dlmagic.transport import events, page
 from dlmagic.transport.channel import Channel
 
 THREAD_NAME = "dlmagic-monitor"
-STALL_SECONDS = 1.0
 # Each tick takes the GIL from the user's code. Early ones are closer, so that a short run has stack samples too.
 _FAST, _SLOW = 0.035, 0.09
 _FAST_TICKS = 40

@@ -14,6 +14,7 @@ from dlmagic.record.state import Holding
 # starts a stream ("iter"), fetches, collates, and sends the batch. The loop's process pickles a worker's arguments
 # and receives batches, and with no workers it also does "iter" to "collate".
 Phase = Literal["", "start", "init", "iter", "fetch", "collate", "send", "idle", "done", "pickle", "receive"]
+STALL_SECONDS = 1.0  # anything shorter is no stall: a moving process also reports its stack when a run is stopped
 
 
 @dataclass

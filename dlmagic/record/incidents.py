@@ -7,11 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from dlmagic import wording
-from dlmagic.record.faults import Error, Failure, Frame, Phase, Stall, innermost_user_frame
+from dlmagic.record.faults import STALL_SECONDS, Error, Failure, Frame, Phase, Stall, innermost_user_frame
 from dlmagic.record.model import Loader, Process, Run, Worker
 from dlmagic.record.samples import Origin
-
-STALL_SECONDS = 1.0  # anything shorter is no stall: a moving process also reports its stack when a run is stopped
 
 
 @dataclass(eq=False)

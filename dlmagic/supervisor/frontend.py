@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dlmagic.record.model import Run
-from dlmagic.transport.events import JupyterMessage
+from dlmagic.transport.events import JobMessage, JupyterMessage
 
 JUPYTER_OUTPUT_LIMIT = 400_000  # characters in a run; Jupyter's server drops output past 1 MB a second
 _LONGEST_LINE = 4000
@@ -29,8 +29,8 @@ class Frontend:
     def update(self, run: Run) -> None:
         """Show the run as it is now. Called up to five times a second."""
 
-    def custom(self, payload: Any) -> None:
-        """Take data that the cell sent with `dlmagic.launch.cell.emit`."""
+    def job_message(self, event: JobMessage) -> None:
+        """Take a message from an experiment's job."""
 
     def write(self, fd: int, text: str) -> None:
         with contextlib.suppress(OSError, ValueError, AttributeError):  # the cell may have closed it
@@ -39,7 +39,7 @@ class Frontend:
             if not hasattr(self.shell, "kernel"):  # a kernel's streams flush on a timer, which spares the server
                 stream.flush()
 
-    def message(self, event: JupyterMessage) -> None:
+    def jupyter_message(self, event: JupyterMessage) -> None:
         """Send a Jupyter message that the cell's process could not send itself: a display, a result, a widget's."""
         kernel, content = getattr(self.shell, "kernel", None), event.content
         if kernel is None:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from dlmagic.introspect import code, frames
 from dlmagic.record import bounded, secrets
 from dlmagic.record.bounded import HeadAndTail
-from dlmagic.record.faults import Failure, Frame, Stall, format_frames
+from dlmagic.record.faults import STALL_SECONDS, Failure, Frame, Stall, format_frames
 from dlmagic.record.model import Process, Worker, WorkerStatus
 from dlmagic.record.timing import Lane
 from dlmagic.supervisor.dumps import Dump
@@ -24,7 +24,6 @@ _WINDOWS_FAULTS = {0xC0000005: "SIGSEGV", 0xC00000FD: "SIGSEGV", 0xC0000006: "SI
 _RECENT_FAILURES = 16
 _MOST_GENERATIONS = 64
 _RATES = 30
-_STALL_SECONDS = 1.0  # a shorter "stall" is only a moving process that was asked where it is
 
 
 def signal_name(exit_code: int | None) -> str | None:
@@ -132,7 +131,7 @@ class WatchedProcess:
     def with_last_stack(self) -> Process:
         """Its record, showing `last_frames` unless it has a crash or a stall to show."""
         process = self.process
-        if process.crash or (process.stall and process.stall.seconds >= _STALL_SECONDS):
+        if process.crash or (process.stall and process.stall.seconds >= STALL_SECONDS):
             return process
         return dataclasses.replace(process, stall=None, stack=format_frames(self.last_frames()) or None)
 
@@ -244,7 +243,7 @@ class WatchedWorker(WatchedProcess):
         if self.detached or not self.has_probe:
             return "detached"
         if worker.exit_code is None and not self.left:
-            if worker.stall and worker.stall.seconds >= _STALL_SECONDS and phase != "idle":
+            if worker.stall and worker.stall.seconds >= STALL_SECONDS and phase != "idle":
                 return "stalled"
             return "fetching" if phase in ("fetch", "collate") else "idle" if phase in ("idle", "done") else "starting"
         if not self.frozen and not ended_by_torch and (worker.exit_code or self.blamed):

@@ -62,13 +62,13 @@ class Supervisor:
     """Takes the events and output of one run's processes. Nothing happens unless `step` is called."""
 
     def __init__(self, options: Options, frontend: Frontend, launch: Launch, reason: str = "") -> None:
-        limits.check()
+        limits.require_free_descriptors()
         self.options = options
         self.frontend = frontend
         self.run = Run(
-            launch=launch, launch_reason=reason, options=codec.encode(options), environment=limits.describe()
+            launch=launch, launch_reason=reason, options=codec.encode(options), environment=limits.environment()
         )
-        self.run.unchecked = limits.unchecked()
+        self.run.unchecked = limits.unavailable_checks()
         self.recorder = Recorder(self.run, time.monotonic())
         self.hub = Hub(self)
         is_script = launch in ("script", "notebook")
@@ -79,7 +79,7 @@ class Supervisor:
         self._processes: dict[Peer, WatchedProcess] = {}
         self._worker_output = WorkerOutput(frontend.write, sys.maxsize if is_script else JUPYTER_OUTPUT_LIMIT)
         self._meter = meter.Meter()
-        self._machine_at_start = limits.state()
+        self._machine_at_start = limits.memory_pressure()
         self._next_tick = self._next_update = self._next_measure = time.monotonic() + TICK
 
     def joined(self, peer: Peer) -> None:
@@ -105,9 +105,9 @@ class Supervisor:
             case events.WorkerPrinted(fd, text):
                 self.output(peer, fd, text.encode(errors="replace"))
             case events.JupyterMessage():
-                self.frontend.message(event)
-            case events.Custom(payload):
-                self.frontend.custom(payload)
+                self.frontend.jupyter_message(event)
+            case events.JobMessage():
+                self.frontend.job_message(event)
             case events.CellCompiled():
                 self.run.launch_seconds = self.run.launch_seconds or round(time.monotonic() - self.recorder.began, 3)
                 _remember_source(event, self.frontend.shell)

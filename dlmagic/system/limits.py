@@ -57,17 +57,17 @@ def free_memory(root: Path = _CGROUPS, membership: str | None = None) -> int:
 
 
 def free_shared_memory() -> int | None:
-    return state().get("shm_free")
+    return memory_pressure().get("shm_free")
 
 
-def describe() -> Environment:
+def environment() -> Environment:
     from dlmagic import __version__
 
     system_name = f"{platform.system()} {platform.release()} {platform.machine()}"
     return {"dlmagic": __version__, "python": platform.python_version(), "platform": system_name, "cores": cores()}
 
 
-def unchecked() -> list[str]:
+def unavailable_checks() -> list[str]:
     if proc.HAS_PROC:
         return []
     return [
@@ -77,7 +77,7 @@ def unchecked() -> list[str]:
     ]
 
 
-def state() -> dict[str, int]:
+def memory_pressure() -> dict[str, int]:
     """The count of kills for memory and the room in /dev/shm, which tell those deaths from others."""
     found = {}
     for line in proc.read("/proc/vmstat").splitlines() if proc.HAS_PROC else ():
@@ -89,30 +89,31 @@ def state() -> dict[str, int]:
     return found
 
 
-def note_shortages(environment: Environment, at_start: dict[str, int]) -> None:
-    now = state()
+def note_shortages(facts: Environment, at_start: dict[str, int]) -> None:
+    """Record the kills for memory since the run's start, and the least room seen in /dev/shm."""
+    now = memory_pressure()
     if "oom_kills" in now:
-        environment["oom_kills"] = now["oom_kills"] - at_start.get("oom_kills", 0)
+        facts["oom_kills"] = now["oom_kills"] - at_start.get("oom_kills", 0)
     if "shm_free" in now:
-        least = min(now["shm_free"], environment.get("shm_free", now["shm_free"]))
-        environment.update({"shm_bytes": now["shm_bytes"], "shm_free": least})
+        least = min(now["shm_free"], facts.get("shm_free", now["shm_free"]))
+        facts.update({"shm_bytes": now["shm_bytes"], "shm_free": least})
 
 
-NEEDED = 16  # for the supervisor's sockets and pipes, and for a module being imported
+DESCRIPTORS_NEEDED = 16  # for the supervisor's sockets and pipes, and for a module being imported
 
 
-def check() -> None:
+def require_free_descriptors() -> None:
     """Raises LaunchError if too few descriptors are free for a run. Call it first: even an import may fail then."""
     with contextlib.ExitStack() as opened:
         try:
-            for _ in range(NEEDED):
+            for _ in range(DESCRIPTORS_NEEDED):
                 opened.callback(os.close, os.open(os.devnull, os.O_RDONLY))
         except OSError as error:
             if error.errno not in (errno.EMFILE, errno.ENFILE):
                 raise
             limit = f"its limit of {os.sysconf('SC_OPEN_MAX'):,}" if hasattr(os, "sysconf") else "its limit"
             raise LaunchError(
-                f"dlmagic needs {NEEDED} free file descriptors, and this process is at "
+                f"dlmagic needs {DESCRIPTORS_NEEDED} free file descriptors, and this process is at "
                 f"{limit if error.errno == errno.EMFILE else 'the limit of the system'}. Open files hold them, and so "
                 "does every batch that was kept from a loader with workers. Close or delete those, raise the limit "
                 "with resource.setrlimit(resource.RLIMIT_NOFILE, ...), or restart the kernel."

@@ -91,10 +91,10 @@ class JupyterMessage(Event):
 
 
 @dataclass
-class Custom(Event):
-    """Plain data for `Frontend.custom`, such as an experiment's results."""
+class JobMessage(Event):
+    """From an experiment's job to its runner in the kernel."""
 
-    payload: Any
+    pickled: str  # base64
 
 
 # About the process that sends them.

@@ -13,7 +13,7 @@ import ipywidgets
 from IPython import get_ipython
 from IPython.display import display
 
-from dlmagic.record.incidents import STALL_SECONDS
+from dlmagic.record.faults import STALL_SECONDS
 from dlmagic.record.model import Run
 from dlmagic.view import console, report
 from dlmagic.view.nodes import Stack, aside, stack

@@ -8,6 +8,7 @@ from types import TracebackType
 from typing import Any
 
 from dlmagic import session, wording
+from dlmagic.diagnose import fixes
 from dlmagic.errors import Refusal
 from dlmagic.experiments import names
 from dlmagic.experiments.replay import plan
@@ -68,7 +69,7 @@ def _choose(shell: Any, index: int | None) -> tuple[Any, Plan, list[str]]:
 def _find(shell: Any, last: LastRun, loader: Loader) -> Any:
     """The kernel's own loader of that run, or else its dataset."""
     missing: list[str] = []
-    for expression in names.expressions_for(loader):
+    for expression in fixes.loader_expressions(loader):
         if left := names.left_behind(shell, last, expression):
             missing = missing or left
             continue

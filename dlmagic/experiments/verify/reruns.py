@@ -10,8 +10,8 @@ from typing import Any
 
 from IPython.utils.capture import capture_output
 
+from dlmagic.diagnose import fixes
 from dlmagic.errors import Refusal
-from dlmagic.experiments import names
 from dlmagic.experiments.runner import Runner
 from dlmagic.experiments.verify.changes import Change, Experiment, FarEnough, blamed, choose, is_failure, prepare
 from dlmagic.record.model import SEVERITIES, Finding, Loader, Run
@@ -176,7 +176,7 @@ def _retract(evidence: Evidence, sentence: str) -> None:
             "The sample is not the cause, so leaving it out will not help. Look at that line for a random draw, or "
             "for state that earlier fetches leave behind. %dlreplay repeats the fetch with its random state."
         )
-        finding.needs = names.expressions_for(evidence.loader)[:1]
+        finding.needs = fixes.loader_expressions(evidence.loader)[:1]
     else:
         finding.fix = f"The cause lies elsewhere: it was no different {evidence.experiment.phrase}."
     run.findings = sorted([*others, *run.findings], key=lambda each: SEVERITIES.index(each.severity))

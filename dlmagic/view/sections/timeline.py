@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from dlmagic import wording
-from dlmagic.record.incidents import STALL_SECONDS
+from dlmagic.record.faults import STALL_SECONDS
 from dlmagic.record.model import Loader, Run
 from dlmagic.record.timing import Lane
 from dlmagic.view import charts

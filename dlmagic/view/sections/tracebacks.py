@@ -6,8 +6,8 @@ import itertools
 from dataclasses import replace
 
 from dlmagic import wording
-from dlmagic.record.faults import Error, Frame, Phase, innermost_user_frame
-from dlmagic.record.incidents import STALL_SECONDS, Incident
+from dlmagic.record.faults import STALL_SECONDS, Error, Frame, Phase, innermost_user_frame
+from dlmagic.record.incidents import Incident
 from dlmagic.record.model import Run
 from dlmagic.view.nodes import ByOutput, Code, Fold, Node, Paragraph, Stack, Traceback, aside, paragraph, stack
 from dlmagic.view.safe import clip, loader_name, named_value, one_line
