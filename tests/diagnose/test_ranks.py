@@ -9,7 +9,6 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from dlmagic.watching import Watch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils.data import (
@@ -22,9 +21,8 @@ from torch.utils.data import (
     WeightedRandomSampler,
 )
 
-from dlmagic import rank_files
+from dlmagic import rank_files, watch
 from dlmagic.record.model import load
-from dlmagic.supervisor.frontend import Frontend
 
 SIZE = 4
 ACROSS_RANKS = ("rank-overlap", "repeated-randomness", "uneven-batches", "missing-rank")
@@ -38,7 +36,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 def simulate(folder, size, rank_main):
     """Runs `rank_main(rank)` for each rank in this process, and returns the merged run."""
     for rank in range(size):
-        with mock.patch.dict(os.environ, WORLD_SIZE=str(size)), Watch(Frontend(), "a simulated rank") as run:
+        with mock.patch.dict(os.environ, WORLD_SIZE=str(size)), watch() as run:
             rank_main(rank)
         run.environment.update(rank=rank, world_size=size)
         run.save(Path(folder, f"{rank}.json"))
