@@ -45,6 +45,10 @@ _ALL_STREAMS_KEEP = 200_000
 _handling: Any = threading.RLock()
 
 
+def _hold_for_fork() -> None:  # not a lambda: only a module's own functions are hidden from torch.compile
+    _handling.acquire(timeout=1)
+
+
 def _release_after_fork() -> None:
     if _handling._is_owned():
         _handling.release()
@@ -52,7 +56,7 @@ def _release_after_fork() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=lambda: _handling.acquire(timeout=1),
+        before=_hold_for_fork,
         after_in_parent=_release_after_fork,
         after_in_child=_handling._at_fork_reinit,
     )

@@ -19,13 +19,13 @@ def test_events_survive_any_chunking(texts, cuts):
 @given(st.binary(), st.integers(0, 30))
 def test_garbage_and_cut_off_events_do_not_cost_the_next(garbage, cut):
     cut_off = wire.encode(events.Printed(1, "x" * 40))[:cut]
-    decoded = decode(garbage + cut_off + wire.encode(events.Done(False)))
-    assert decoded[-1] == events.Done(False)
+    decoded = decode(garbage + cut_off + wire.encode(events.Done()))
+    assert decoded[-1] == events.Done()
     assert all(isinstance(event, events.Event) for event in decoded)
 
 
 def test_deep_nesting_is_dropped():
-    assert decode(b"\x1e" + b"[" * 100_000 + b"\n" + wire.encode(events.Done(False))) == [events.Done(False)]
+    assert decode(b"\x1e" + b"[" * 100_000 + b"\n" + wire.encode(events.Done())) == [events.Done()]
 
 
 def test_a_dump_gives_the_workers_frames_outermost_first():

@@ -20,7 +20,7 @@ from dlmagic import wording
 from dlmagic.experiments.pool import Send
 from dlmagic.experiments.subject import Subject, shut_down_workers, take_private_positions
 from dlmagic.introspect import origins
-from dlmagic.launch.pickling.portable import portable
+from dlmagic.launch.pickling.definitions import portable
 from dlmagic.record.codes import FindingCode
 from dlmagic.record.model import Finding, Loader, Run
 from dlmagic.system import proc
