@@ -29,6 +29,14 @@ texts = [" ".join(f"word{w}" for w in rng.integers(0, 30_000, rng.integers(20, 2
 vocabulary = {f"word{n}": n for n in range(30_000)}
 table = TensorDataset(torch.randn(200_000, 16), torch.arange(200_000))
 
+model = torch.nn.Sequential(torch.nn.Linear(16, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1))
+optimizer = torch.optim.Adam(model.parameters())
+
+def train(rows, labels):
+    optimizer.zero_grad()
+    torch.nn.functional.mse_loss(model(rows)[:, 0], labels / len(table)).backward()
+    optimizer.step()
+
 class Photos(Dataset):
     def __init__(self, count):
         self.count = count
@@ -80,7 +88,10 @@ WORK = {
     "text": ("DataLoader(Texts(), batch_size=64, num_workers=2, collate_fn=pad)", 1.05),
     "stream": ("DataLoader(Stream(), batch_size=64, num_workers=2)", 1.05),
     "no-workers": ("DataLoader(Texts(), batch_size=64, collate_fn=pad)", 1.05),
+    "training": ("DataLoader(table, batch_size=64)", 1.05),
+    "single-rows": ("DataLoader(table, sampler=range(80_000))", 1.25),
 }
+STEPS = {"training": "train(*batch)"}  # the other loops do nothing with a batch
 PEERS = {"py-spy": "py_spy()", "torch.profiler": "torch.profiler.profile()", "viztracer": "viztracer()"}
 
 
@@ -116,7 +127,7 @@ def main():
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--peer-pairs", type=int, default=3)
     arguments = parser.parse_args()
-    bodies = {name: f"for batch in {WORK[name][0]}: pass" for name in arguments.work or WORK}
+    bodies = {name: f"for batch in {WORK[name][0]}: {STEPS.get(name, 'pass')}" for name in arguments.work or WORK}
     with tempfile.TemporaryDirectory() as folder:
         notebook = Notebook(folder)
         try:
