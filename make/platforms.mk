@@ -7,7 +7,7 @@ test-launches: $(VENV)/ready
 	$(BIN)/pytest -q -n 2 -m slow tests/platforms/test_casebook_launches.py
 
 test-windows:
-	scripts/windows-python -m pytest -q -p no:cacheprovider tests/platforms/test_without_fork.py
+	scripts/windows-python -m pytest -q -p no:cacheprovider -m "" tests/platforms/test_without_fork.py
 
 matrix:
 	failed=; for row in $(ROWS); do \

@@ -32,12 +32,23 @@ sys.last_exc = sys.last_value = sys.last_traceback = None
 %reset -f
 """
 
+# Each %reset collects garbage twice, and walking the libraries' objects would take longer than most tests.
+FREEZE = "__import__('gc').collect(); __import__('gc').freeze()"
+
 # What a run could leave behind in the kernel.
 LEFTOVERS = """[
     sorted(p.pid for p in __import__('psutil').Process().children(recursive=True)),
     sorted(t.name for t in __import__('threading').enumerate() if t.name.startswith('dlmagic')),
     sorted(__import__('importlib').import_module('dlmagic.system.fds').own_descriptors),
 ]"""
+
+QUICK_FOLDERS = {"adapters", "diagnose", "export", "introspect", "record", "transport", "view"}
+KERNEL_FIXTURES = {"new_notebook", "torch_notebook", "start_notebook", "notebook"}
+
+
+def pytest_itemcollected(item):
+    if item.path.parent.name in QUICK_FOLDERS and not KERNEL_FIXTURES & set(item.fixturenames):
+        item.add_marker("quick")
 
 
 @pytest.fixture
@@ -87,8 +98,7 @@ def _shared_kernel(tmp_path_factory):
     def get():
         if not kernels:
             kernels.append(Notebook(tmp_path_factory.mktemp("kernel")))
-            # Each %reset collects garbage twice, and walking torch's objects would take longer than most tests.
-            kernels[0].ok("import gc, torch; gc.collect(); gc.freeze()\n%reset -f")
+            kernels[0].ok(f"__import__('torch');\n{FREEZE}")
         return kernels[0]
 
     yield get, kernels
@@ -121,6 +131,7 @@ def notebook(_shared_kernel, tmp_path):
             kernel.ok("get_ipython().InteractiveTB.tb = None\n__import__('gc').collect()")
             after = kernel.value(LEFTOVERS)
         assert after == before, "processes, threads or descriptors were left behind"
+        kernel.ok(FREEZE)
     except BaseException:
         kernels.pop().close()
         raise

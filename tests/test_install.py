@@ -17,7 +17,7 @@ def pip(*arguments):
     subprocess.run([sys.executable, "-m", "pip", "-q", *map(str, arguments), "--no-deps"], check=True)
 
 
-@pytest.mark.parametrize("route", ["wheel", "git"])
+@pytest.mark.parametrize("route", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_an_install_diagnoses_the_npz_case(tmp_path, route):
     source, site, work = (tmp_path / name for name in ("source", "site", "work"))
     shutil.copytree(ROOT / "dlmagic", source / "dlmagic", ignore=shutil.ignore_patterns("__pycache__"))

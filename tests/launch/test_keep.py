@@ -109,17 +109,18 @@ CASES = {
 }
 
 
+@pytest.mark.parametrize("launch", ["fork", pytest.param("fresh", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("set_up", "names", "cell", "look"), CASES.values(), ids=CASES)
-def test_the_notebook_ends_as_after_a_plain_cell(notebook, set_up, names, cell, look):
+def test_the_notebook_ends_as_after_a_plain_cell(notebook, launch, set_up, names, cell, look):
     seen = []
-    for magic in ("", *(f"%%dlrun --launch {launch} --keep {names}\n" for launch in ("fork", "fresh"))):
+    for magic in ("", f"%%dlrun --launch {launch} --keep {names}\n"):
         notebook.ok(textwrap.dedent(SET_UP) + textwrap.dedent(set_up))
         notebook.ok(magic + textwrap.dedent(cell).strip())
         seen.append(notebook.ok(f"print({look})").stdout)
         assert (
             not magic or [each["title"] for each in notebook.record()["findings"] if each["code"] == "not-kept"] == []
         )
-    assert seen[1] == seen[0] and seen[2] == seen[0]
+    assert seen[1] == seen[0]
 
 
 def test_a_scripted_model_and_a_loader_with_workers(notebook):

@@ -86,6 +86,7 @@ def test_a_crashing_worker(notebook):
     assert "self.fault()" in worker["stack"]
 
 
+@pytest.mark.slow
 def test_timeout(notebook):
     """The timeout also covers the start of a worker, so it must leave time for that."""
     seconds = 40 if sys.platform == "win32" else 15

@@ -134,7 +134,7 @@ def history_with_workers(dataset_class, in_subset, **options):
                     log.append(str(error).splitlines()[-1])
                 except StopIteration:
                     break
-        del loader, batches
+        batches._shutdown_workers()  # torch's error holds it in a cycle, and collecting that takes 5 s a worker
         return {path.name: path.read_text() for path in log.folder.iterdir()}
 
 

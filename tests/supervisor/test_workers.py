@@ -33,14 +33,14 @@ def test_identity_descriptors_and_streams(notebook):
         assert facts == [n, "finished", 0, 9, 8 + n, f"out {n}\n"]
         assert worker["stderr"].startswith(f"python {n}\nnative {n}") and str(1 - n) not in worker["stderr"]
         assert worker["dataset"] == {**loader["dataset"], "relation": "forked-copy"}
-        [fd] = worker["fds"]
-        assert (fd["owner"], fd["position"], fd["kind"]) == ("dataset.parts['raw']", 7, "file")
+        fd, *others = worker["fds"]
+        assert (fd["owner"], fd["position"], fd["kind"], others) == ("dataset.parts['raw']", 7, "file", [])
         assert fd["target"].endswith("data.bin") and set(fd["shared_with"]) == pids - {worker["pid"]}
         assert worker["fd_counts"]["dlmagic"] == 1
         assert f"[worker {n}] python {n}" in result.stderr
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+@pytest.mark.parametrize("method", ["fork", "spawn", pytest.param("forkserver", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("death", "status", "exit_code", "code"),
     [
