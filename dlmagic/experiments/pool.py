@@ -18,6 +18,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
+import numpy as np
+
 from dlmagic.experiments.subject import Subject, as_worker, take_private_positions
 from dlmagic.introspect import frames
 from dlmagic.launch.fork import safety
@@ -127,9 +129,10 @@ class _Worker:
     def __init__(self, context: Any, daemon: bool, first: range, log: str, *arguments: Any) -> None:
         self.unreported = [first]  # the indices that it has been given, and that no message has covered yet
         self.link, far_end = context.Pipe()
-        self._place = context.RawValue("q", _STARTING)  # its index, in shared memory so that it outlives a crash
+        self._place = _shared_index(log, "w+")
+        self._place[0] = _STARTING
         self._log, self._index, self._since = log, _STARTING, time.monotonic()
-        self.process = context.Process(target=_serve, args=(far_end, self._place, first, log, *arguments))
+        self.process = context.Process(target=_serve, args=(far_end, first, log, *arguments))
         self.process.daemon = daemon
         self.process.start()
         far_end.close()
@@ -150,8 +153,8 @@ class _Worker:
                     self.link.send(self.unreported[-1])
                 else:
                     return word
-        if self._place.value != self._index:
-            self._index, self._since = self._place.value, time.monotonic()
+        if self._place[0] != self._index:
+            self._index, self._since = self._place[0], time.monotonic()
         limit = timeout if self._index in self.unreported[-1] else max(timeout, _START_SECONDS)
         if alive and time.monotonic() - self._since <= limit:
             return None
@@ -167,6 +170,12 @@ class _Worker:
         self.process.kill()
         self.process.join(2)
         self.link.close()
+        self._place.release()
+
+
+def _shared_index(log: str, mode: str) -> memoryview:
+    """The index that a worker is at, which outlives a crash. A `RawValue` would leave descriptors in the kernel."""
+    return memoryview(np.memmap(f"{log}.index", "q", mode, shape=1))
 
 
 def _read_log(path: str) -> tuple[Frame | None, str]:
@@ -188,16 +197,17 @@ def _pickled(value: Any) -> bytes:
     return file.getvalue()
 
 
-def _serve(link: Any, place: Any, first: range, log: str, payload: Any, number: int, size: int, seed: int) -> None:
+def _serve(link: Any, first: range, log: str, payload: Any, number: int, size: int, seed: int) -> None:
     """The main function of a worker process."""
     tell: Send[_Word | Fault] = link.send
+    place = _shared_index(log, "r+")
 
     def indices(given: range) -> Iterator[int]:
         while given:
             for index in given:
-                place.value = index
+                place[0] = index
                 yield index
-            place.value = _IDLE
+            place[0] = _IDLE
             tell("more")
             given = link.recv()
 
@@ -214,7 +224,7 @@ def _serve(link: Any, place: Any, first: range, log: str, payload: Any, number: 
             torch.set_num_threads(1)
         with as_worker(like, number, size, seed) if like else contextlib.nullcontext():
             for message in work(indices(first)):
-                tell((place.value, message))
+                tell((place[0], message))
                 with contextlib.suppress(OSError):
                     os.ftruncate(2, 0)  # only the last words before a crash matter
         tell("done")

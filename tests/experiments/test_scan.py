@@ -1,3 +1,4 @@
+import psutil
 import pytest
 
 MIXED = """
@@ -118,6 +119,8 @@ def test_an_interrupt_keeps_what_was_found(notebook, launch):
     assert notebook.wait(running).status == "ok"
     assert notebook.value("[r.bad_indices, r.complete]") == [[3], False]
     assert "it was interrupted" in running.report
+    mapped = [region.path for region in psutil.Process(notebook.process.pid).memory_maps()]
+    assert not [path for path in mapped if "pym-" in path or path.endswith((".index", ".index (deleted)"))]
 
 
 def test_spawned_workers_of_a_new_interpreter_get_the_notebooks_classes(notebook):
