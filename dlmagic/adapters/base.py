@@ -15,8 +15,8 @@ class Inner(NamedTuple):
 
     dataset: Any
     path: str  # from the wrapper to that dataset, such as ".datasets[2]"
-    position: int  # the sample's index there,
-    indices: Any = None  # or its position in this list, array or tensor of indices
+    position: int  # the sample's index in that dataset
+    indices: Any = None  # a list, array or tensor; if given, the sample's index is `indices[position]` instead
 
 
 class Usage(NamedTuple):
@@ -42,12 +42,12 @@ class Adapter:
     def inner(self, dataset: Any, index: int) -> Inner | None:
         """For a dataset that wraps others, so that a finding can name the real dataset, index and file.
 
-        It is not asked about a subclass that overrides `__getitem__`.
+        This method is not called for a subclass that overrides `__getitem__`.
         """
         return None
 
     def length(self, value: Any) -> int | None:
-        """What `len(value)` would return, where that costs nothing. It is not asked about the user's subclasses."""
+        """What `len(value)` would return, where that costs nothing. Not called for the user's subclasses."""
         return None
 
     def arrays_in(self, value: Any) -> list[Any]:

@@ -1,6 +1,7 @@
 """The registry of finding codes, with one list for each kind of rule in `diagnose/rule.py`.
 
-Rules run in the order of their list. `docs/findings.md` explains each code, and a test holds the two together.
+Rules run in the order of their list, and a code that rules of several kinds make is in several lists.
+`docs/findings.md` explains each code, and a test holds the two together.
 """
 
 from typing import Literal

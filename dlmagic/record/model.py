@@ -1,4 +1,4 @@
-"""The record of one run: what the contract promises, and the evidence behind the findings."""
+"""The record of one run: its loaders and workers, the findings, and the evidence behind them."""
 
 from __future__ import annotations
 
@@ -84,7 +84,8 @@ class Environment(TypedDict, total=False):
 class Identity:
     type: str = ""
     address: str = ""
-    relation: Literal["forked-copy", "pickled-copy", "same-object"] | None = None  # in a worker; the last in a thread
+    # How a worker's dataset relates to the loop's. It is "same-object" only if the worker is a thread.
+    relation: Literal["forked-copy", "pickled-copy", "same-object"] | None = None
 
 
 @dataclass
@@ -128,7 +129,7 @@ class Worker(Process):
     stray_iterator: Error | None = None  # raised when it finalised or used another process's iterator
     shrunk_maps: list[Holding] = field(default_factory=list)  # mapped files now shorter than their mapping
     rates: list[float] = field(default_factory=list)  # samples a second, recent last
-    lane: Lane = field(default_factory=Lane)
+    lane: Lane = field(default_factory=Lane)  # its row of the timeline
 
 
 @dataclass
@@ -139,9 +140,9 @@ class Epoch:
     batches: int = 0
     end: Literal["open", "exhausted", "failed", "cut"] = "open"  # still "open" after a break; "cut" by --max-batches
     fresh_workers: bool = False
-    evaluating: bool = False  # gradients were off
+    evaluating: bool = False  # gradients were off when it began
     sampler: str = ""  # equal in epochs that use one sampler object
-    shares: list[Share] = field(default_factory=list)
+    shares: list[Share] = field(default_factory=list)  # what each worker fetched
 
 
 @dataclass
@@ -168,7 +169,7 @@ class Source:
     fetch: Code | None = None  # __getitem__, __getitems__ or __iter__ of the innermost dataset
     shuffler: str = ""  # type of the sampler or stream that is meant to shuffle
     shuffler_path: str = ""
-    shuffler_only_draws: bool = False  # it draws random numbers, which may be to pick a fixed part
+    shuffler_only_draws: bool = False  # it draws random numbers but calls no shuffle, so it may pick a fixed subset
     shuffler_seeded: bool = False  # it is the user's, and seeds a generator each time that it starts
     seeds_in_fetch: bool = False  # the user's code that it reaches calls seed()
     has_set_epoch: bool = False
@@ -187,7 +188,7 @@ class Loader:
     name: str = ""
     dataset: Identity = field(default_factory=Identity)
     settings: Settings = field(default_factory=Settings)
-    epochs: int = 0
+    epochs: int = 0  # how many were begun; `passes` describes them
     batches: int = 0  # delivered to the loop, over all epochs
     workers: list[Worker] = field(default_factory=list)
     stream: bool = False
@@ -200,16 +201,16 @@ class Loader:
     source: Source = field(default_factory=Source)
     failure: Failure | None = None  # the last one raised in the loop's own process
     fatal: bool = False  # the run's error came out of this loader
-    passes: list[Epoch] = field(default_factory=list)  # the first few and the latest
-    holdings: list[Holding] = field(default_factory=list)
-    drifts: list[Drift] = field(default_factory=list)
+    passes: list[Epoch] = field(default_factory=list)  # the first four and the latest two
+    holdings: list[Holding] = field(default_factory=list)  # locks, connections and the like that it can reach
+    drifts: list[Drift] = field(default_factory=list)  # values changed after the workers had copied them
     retained_batches: int = 0
     batch_bytes: int = 0
     batch_tensors: int = 0
     content: Content = field(default_factory=Content)
-    cost: Cost = field(default_factory=Cost)
-    pace: Pace = field(default_factory=Pace)
-    lane: Lane = field(default_factory=Lane)
+    cost: Cost = field(default_factory=Cost)  # time spent fetching
+    pace: Pace = field(default_factory=Pace)  # time that the loop spent waiting and working
+    lane: Lane = field(default_factory=Lane)  # the loop's row of the timeline
 
     @property
     def is_forked(self) -> bool:

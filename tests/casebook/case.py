@@ -4,8 +4,8 @@ The header's keys:
 
     title     what the notebook does
     expect    the code of the broken cell's first finding, or a list of those that are right
-    mentions  patterns that this finding's title, detail and fix must contain between them
-    has_edit  true if it must come with an edit of the broken cell, which is pasted in and must cure it
+    mentions  regular expressions that this finding's title, detail and fix must contain between them
+    has_edit  true if it must come with an edit; any edit that fits the broken cell is pasted in and must cure it
     also      the codes of all its further errors and warnings; none by default
     flags     for %%dlrun
     needs     further modules
