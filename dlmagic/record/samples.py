@@ -16,7 +16,7 @@ Role = Literal["", "array", "scalar", "mapping", "sequence", "record", "opaque"]
 
 @dataclass
 class Origin:
-    """A sample's index, followed through `Subset` and `ConcatDataset` to the dataset that holds it."""
+    """A sample's index, followed through wrappers such as `Subset` to the dataset that holds it."""
 
     index: int | str = 0  # in a stream, the position in that worker's stream
     dataset: str = ""  # type of the innermost dataset
