@@ -5,14 +5,17 @@ import sys
 import pytest
 
 STATE = """
-import multiprocessing, os, re, signal, sys, threading
+import contextlib, multiprocessing, os, re, signal, sys, threading
 import numpy, psutil, torch
 
 me = psutil.Process()
-files = sorted(re.sub(r".*/|\\d", "", os.readlink(entry)) for entry in os.scandir("/proc/self/fd"))
+files = []
+for entry in os.scandir("/proc/self/fd"):
+    with contextlib.suppress(FileNotFoundError):
+        files.append(re.sub(r".*/|\\d", "", os.readlink(entry)))
 state = {
     "threads": [sorted(type(thread).__name__ for thread in threading.enumerate()), me.num_threads()],
-    "descriptors": [file for file in files if not file.startswith(("socket", "anon_inode"))],  # ZeroMQ's come and go
+    "descriptors": sorted(f for f in files if not f.startswith(("socket", "anon_inode"))),  # ZeroMQ's come and go
     "signals": [line for line in open("/proc/self/status") if line.startswith(("SigBlk", "SigIgn", "SigCgt"))],
     "processes": [os.getsid(0) == os.getpgid(0) == me.pid, len(me.children())],
     "environment": {**os.environ, "JPY_PARENT_PID": os.environ["JPY_PARENT_PID"] == str(os.getppid())},

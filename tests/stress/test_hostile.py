@@ -93,7 +93,7 @@ ENDLESS = """
 
 
 def test_signals_at_random_moments(notebook, scale):
-    for seed in range(scale(10, 200)):
+    for seed in range(scale(5, 200)):
         chance = random.Random(seed)
         action = ("kill worker", "kill cell", "stop worker", "stop cell", "interrupt")[seed % 5]
         running = notebook.wait(

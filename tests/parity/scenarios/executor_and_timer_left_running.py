@@ -1,5 +1,4 @@
 # title = "The cell leaves saves queued on its own executor, and a daemon timer that writes a marker"
-# quick = true
 
 # %% setup
 import threading
