@@ -6,10 +6,18 @@ import sys
 import pytest
 
 from tests.casebook.case import Case, all_cases
+from tests.conftest import PRELUDE
 
 pytestmark = pytest.mark.slow
 # Most cases are faults of forked workers, and Python 3.14 no longer forks by default.
 FORK = "import multiprocessing\nmultiprocessing.set_start_method('fork')"
+
+
+@pytest.fixture
+def notebook(new_notebook):
+    """Not a forked kernel, which has multiplied matrices: after that, some conda builds of OpenBLAS rule out a fork."""
+    new_notebook.ok(PRELUDE)
+    return new_notebook
 
 
 @pytest.mark.parametrize(
@@ -23,8 +31,7 @@ def test_core_case(case, new_notebook):
     case.check_clean(new_notebook, case.healthy)
 
 
-def test_a_new_interpreter_with_widgets_and_spawned_workers(start_notebook):
-    notebook = start_notebook()
+def test_a_new_interpreter_with_widgets_and_spawned_workers(notebook):
     notebook.ok("""
         class Rows(Dataset):
             rows = torch.arange(4)
@@ -43,8 +50,7 @@ def test_a_new_interpreter_with_widgets_and_spawned_workers(start_notebook):
     assert any(c["data"]["state"]["_model_name"] == "FloatProgressModel" for c in result.of_type("comm_open"))
 
 
-def test_a_subprocess_ends_in_silence_with_a_buffer_in_use(start_notebook):
-    notebook = start_notebook()
+def test_a_subprocess_ends_in_silence_with_a_buffer_in_use(notebook):
     notebook.ok("import io; views = []")
     result = notebook.ok("%%dlrun --quiet\nviews.append(io.BytesIO(b'row').getbuffer())")
     assert "Exception ignored" not in result.text
@@ -62,8 +68,7 @@ def test_the_default_start_method_cannot_import_from_the_notebook(new_notebook):
 
 @pytest.mark.skipif(not importlib.util.find_spec("torchvision"), reason="needs torchvision")
 @pytest.mark.parametrize("launch", ["fork", "fresh"])
-def test_image_folder(start_notebook, launch):
-    notebook = start_notebook()
+def test_image_folder(notebook, launch):
     notebook.ok("""
         from PIL import Image
         from torchvision import datasets, transforms as T
