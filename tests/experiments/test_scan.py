@@ -1,4 +1,3 @@
-import psutil
 import pytest
 
 MIXED = """
@@ -119,7 +118,7 @@ def test_an_interrupt_keeps_what_was_found(notebook, launch):
     assert notebook.wait(running).status == "ok"
     assert notebook.value("[r.bad_indices, r.complete]") == [[3], False]
     assert "it was interrupted" in running.report
-    mapped = [region.path for region in psutil.Process(notebook.process.pid).memory_maps()]
+    mapped = [region.path for region in notebook.process.memory_maps()]
     assert not [path for path in mapped if "pym-" in path or path.endswith((".index", ".index (deleted)"))]
 
 

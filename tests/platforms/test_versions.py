@@ -6,7 +6,6 @@ import sys
 import pytest
 
 from tests.casebook.case import Case, all_cases
-from tests.conftest import PRELUDE
 
 pytestmark = pytest.mark.slow
 # Most cases are faults of forked workers, and Python 3.14 no longer forks by default.
@@ -14,10 +13,8 @@ FORK = "import multiprocessing\nmultiprocessing.set_start_method('fork')"
 
 
 @pytest.fixture
-def notebook(new_notebook):
-    """Not a forked kernel, which has multiplied matrices: after that, some conda builds of OpenBLAS rule out a fork."""
-    new_notebook.ok(PRELUDE)
-    return new_notebook
+def _fork_server():
+    """None: its kernels have multiplied matrices, after which some conda builds of OpenBLAS rule out a fork."""
 
 
 @pytest.mark.parametrize(
@@ -31,7 +28,8 @@ def test_core_case(case, new_notebook):
     case.check_clean(new_notebook, case.healthy)
 
 
-def test_a_new_interpreter_with_widgets_and_spawned_workers(notebook):
+def test_a_new_interpreter_with_widgets_and_spawned_workers(start_notebook):
+    notebook = start_notebook()
     notebook.ok("""
         class Rows(Dataset):
             rows = torch.arange(4)
@@ -50,7 +48,8 @@ def test_a_new_interpreter_with_widgets_and_spawned_workers(notebook):
     assert any(c["data"]["state"]["_model_name"] == "FloatProgressModel" for c in result.of_type("comm_open"))
 
 
-def test_a_subprocess_ends_in_silence_with_a_buffer_in_use(notebook):
+def test_a_subprocess_ends_in_silence_with_a_buffer_in_use(start_notebook):
+    notebook = start_notebook()
     notebook.ok("import io; views = []")
     result = notebook.ok("%%dlrun --quiet\nviews.append(io.BytesIO(b'row').getbuffer())")
     assert "Exception ignored" not in result.text
@@ -68,7 +67,8 @@ def test_the_default_start_method_cannot_import_from_the_notebook(new_notebook):
 
 @pytest.mark.skipif(not importlib.util.find_spec("torchvision"), reason="needs torchvision")
 @pytest.mark.parametrize("launch", ["fork", "fresh"])
-def test_image_folder(notebook, launch):
+def test_image_folder(start_notebook, launch):
+    notebook = start_notebook()
     notebook.ok("""
         from PIL import Image
         from torchvision import datasets, transforms as T
