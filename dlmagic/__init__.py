@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from dlmagic.errors import FindingsError, LaunchError, RunCrashed, RunError, RunTimeout
 
 if TYPE_CHECKING:
+    from dlmagic.experiments.steps.dltrace import trace
     from dlmagic.launch.pickling.definitions import portable
     from dlmagic.magics import load_ipython_extension, unload_ipython_extension
     from dlmagic.record.codec import RecordError
@@ -27,6 +28,7 @@ __all__ = [
     "load",
     "load_ipython_extension",
     "portable",
+    "trace",
     "unload_ipython_extension",
     "watch",
 ]
@@ -39,6 +41,7 @@ _HOMES = {
     "load": "record.model",
     "load_ipython_extension": "magics",
     "portable": "launch.pickling.definitions",
+    "trace": "experiments.steps.dltrace",
     "unload_ipython_extension": "magics",
     "watch": "session",
 }

@@ -54,20 +54,25 @@ def last_run() -> Run | None:
     return last.run if last else None
 
 
-def _current_shell() -> Any:
+def current_shell() -> Any:
     return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
 
 
 def _remember(latest: LastRun) -> None:
     global last, scanned_since
     last, scanned_since = latest, None
-    if shell := _current_shell():
+    if shell := current_shell():
         raw = shell.history_manager.input_hist_raw[-1]
         latest.text = (
             latest.cell.text if latest.cell else re.sub(r"\A\s*\n", "", raw)
         )  # IPython counts no leading blank line
         latest.history_line = len(shell.history_manager.input_hist_raw) - 1
         latest.name_ids = {name: id(value) for name, value in list(shell.user_ns.items())}
+
+
+def was_there(value: Any) -> bool:
+    """Whether the notebook had a name for this very object when the last run ended."""
+    return last is not None and id(value) in last.name_ids.values()
 
 
 def remember_scan(scan: Scanned) -> None:
@@ -142,7 +147,7 @@ def watch(ignore: Iterable[str] = ()) -> Watch:
     finding. Every hook is undone on exit. Watches may be nested, and opened in several threads.
     Findings with a code in `ignore` are left out.
     """
-    return Watch(_current_shell(), "dlmagic.watch()", codes(ignore))
+    return Watch(current_shell(), "dlmagic.watch()", codes(ignore))
 
 
 class CellWatcher:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from dlmagic.record.faults import Error
@@ -81,6 +81,10 @@ class Adapter:
         """For a fix: an expression in `{value}` that makes a value of this type fit for `default_collate`."""
         return ""
 
+    def converting_step(self, type_name: str, modules: list[str]) -> str:
+        """For a fix: the transform that makes a tensor of this type, if steps from these modules are this library's."""
+        return ""
+
     def label_lookup_fix(self, error: Error) -> str:
         """Advice, if this library raised the KeyError of a lookup by position in data that has labels."""
         return ""
@@ -105,9 +109,35 @@ class Adapter:
         """Whether what this object makes is the same whatever its generators give."""
         return False
 
-    def describe(self, value: Any) -> str:
-        """The value in words, for a finding. This one runs in a throwaway process, and may call the library."""
+    def pixels(self, value: Any, may_read: bool) -> Any:
+        """An image as a numpy array. The image stays as it is, so one that is not loaded needs `may_read`."""
+        return None
+
+    def as_array(self, value: Any) -> tuple[str, list[int]] | None:
+        """The dtype and shape that an image would have as a numpy array, told without loading it."""
+        return None
+
+    def box_format(self, value: Any) -> str:
+        """For boxes that know their format: "xyxy", "xywh" or "cxcywh"."""
         return ""
+
+    def token_decoder(self, value: Any) -> Callable[[list[int]], str] | None:
+        """For a tokenizer: a function that changes nothing in it."""
+        return None
+
+    # The rest run in a throwaway process, and may call the library.
+
+    def describe(self, value: Any) -> str:
+        """The value in words, for a finding."""
+        return ""
+
+    def outline(self, value: Any) -> str:
+        """The same for a table of steps, such as "PIL RGB 640x480, 0 to 255"."""
+        return ""
+
+    def misfit(self, step: Any, given: Any) -> tuple[str, str] | None:
+        """If this transform cannot take that value: a clause that says why, and advice."""
+        return None
 
 
 def closed_file(name: Any = None) -> io.FileIO:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
+from dlmagic import wording
 from dlmagic.adapters.base import Adapter
 
 
@@ -19,3 +21,51 @@ class Resize(Adapter):
             f"Resize with one number sets only the shorter side, and keeps the aspect ratio. Give it "
             f"`({side}, {side})`, or add `CenterCrop({side})` after it."
         )
+
+
+class BoundingBoxes(Adapter):
+    classes = ("torchvision.tv_tensors.BoundingBoxes",)
+
+    def box_format(self, value: Any) -> str:
+        return str(getattr(vars(value).get("format"), "name", "")).lower()
+
+
+class ToTensor(Adapter):
+    classes = ("torchvision.transforms.ToTensor", "torchvision.transforms.PILToTensor")
+
+    def converting_step(self, type_name: str, modules: list[str]) -> str:
+        own = [each for each in modules if each.startswith("torchvision.") and "Image" in type_name]
+        return (
+            ""
+            if not own
+            else "`ToImage()` and `ToDtype(torch.float32, scale=True)`"
+            if ".v2" in own[-1]
+            else "`ToTensor()`"
+        )
+
+    def misfit(self, step: Any, given: Any) -> tuple[str, str] | None:
+        if not isinstance(given, sys.modules["torch"].Tensor):
+            return None
+        scaling = " It would also have scaled to 0-1, so divide by 255." * (str(given.dtype) == "torch.uint8")
+        name = type(step).__name__
+        return "it is given what is already a tensor", f"Remove {name}.{scaling * (name == 'ToTensor')}"
+
+
+class Normalize(Adapter):
+    classes = ("torchvision.transforms.Normalize", "torchvision.transforms.v2.Normalize")
+
+    def misfit(self, step: Any, given: Any) -> tuple[str, str] | None:
+        means = len(step.mean) if hasattr(step.mean, "__len__") else 1
+        if not isinstance(given, sys.modules["torch"].Tensor):
+            return "it takes a tensor", "Put it after the step that makes one, such as ToTensor."
+        if not given.is_floating_point():
+            dtype = str(given.dtype).removeprefix("torch.")
+            advice = "Before it, convert to float32 from 0 to 1: with ToTensor, or ToDtype(torch.float32, scale=True)."
+            return f"it takes floats, and the tensor is {dtype}", advice
+        if given.ndim < 3 or means in (1, channels := given.shape[-3]):
+            return None
+        reason = f"it has {means} means, and the image has {wording.counted(channels, 'channel')}"
+        if given.shape[-1] == means:
+            return f"{reason}, if those come first", "Put the channels first, with `.permute(2, 0, 1)`."
+        converting = ', or convert the image to RGB first, with `.convert("RGB")`' * (means == 3 and channels <= 4)
+        return reason, f"Give Normalize one mean and one std for each channel{converting}."

@@ -6,9 +6,12 @@ import os
 import re
 
 from dlmagic import wording
-from dlmagic.diagnose import phrases
-from dlmagic.record.follow_up import FileUse, FollowUp, Lookup, Step, Swallowed, Trace, Value
+from dlmagic.diagnose import fixes, phrases
+from dlmagic.record.follow_up import FileUse, FollowUp, Lookup, Swallowed, Trace, Value
 from dlmagic.record.model import Loader
+from dlmagic.record.steps import Step, origins_in_words
+
+_MOST_STEPS = 8
 
 
 def failure_trace(loader: Loader) -> Trace:
@@ -52,7 +55,7 @@ def story(trace: Trace, failure: str = "") -> str:
         f"Just before, it printed: {trace.printed}" * bool(trace.printed),
         trace.signature,
         odd_ending(trace),
-        _step(trace.step) if trace.step else "",
+        _step(trace, trace.step) if trace.step else "",
         _lookup(trace.lookup) if trace.lookup else "",
     ]
     if trace.expression and values and not (culprit and culprit.call == trace.expression):
@@ -157,16 +160,25 @@ def quoted(path: str) -> str:
     return path if path == path.strip() and path.isprintable() else repr(path)
 
 
-def _step(step: Step) -> str:
+def _step(trace: Trace, step: Step) -> str:
     position = f", step {len(step.before) + 1} of {step.count}" if step.count else ""
-    sides = [
-        f"{side} {wording.listed(names, 8)}"
-        for side, names in (("after", step.before), ("before", step.after))
-        if names
-    ]
-    after = f" It comes {', and '.join(sides)}." if sides else ""
+    waiting = f" It comes before {wording.listed(step.after, 8)}." * bool(step.after)
     caller = f" It was called by {step.caller}." if step.caller else ""
-    return f"The error is from {step.name}{position}, which was given {step.given}.{after}{caller}"
+    made = f" That has {origins_in_words(step.made_by)}." * bool(step.made_by)
+    text = f"The error is from {step.settings or step.name}{position}, which was given {step.given}.{made}{waiting}"
+    return f"{text}{caller}{listing(trace.steps)}"
+
+
+def listing(steps: list[Step]) -> str:
+    """A line for each, as a block to put between sentences."""
+    steps = [step for step in steps if step.gave or step.error][-_MOST_STEPS:]
+    if len(steps) < 2:
+        return ""
+    given = [step.given[:60] * (n == 0 or bool(step.files)) for n, step in enumerate(steps)]
+    names = [f"{step.name[:40]}  {text}".strip() for step, text in zip(steps, given, strict=True)]
+    width = min(max(map(len, names)), 40)
+    outputs = [step.error.partition(":")[0] if step.error else step.gave[:160] for step in steps]
+    return fixes.code("\n".join(f"{name:{width}}  ->  {output}" for name, output in zip(names, outputs, strict=True)))
 
 
 def _lookup(lookup: Lookup) -> str:

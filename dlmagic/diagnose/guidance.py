@@ -28,8 +28,24 @@ _MOST_CHANNELS = 4
 
 def for_trace(trace: Trace, in_few: bool = False) -> str:
     """With `in_few`, other samples pass the same code."""
+    return f"{_for_cause(trace, in_few)} {_for_order(trace)}".strip()
+
+
+def _for_order(trace: Trace) -> str:
+    """What the follow-up found by moving the step that failed. That the sample loads does not make it right."""
+    if trace.step and trace.works_after is not None:
+        place = f"after {trace.works_after}" if trace.works_after else "to the front"
+        return f"With {trace.step.name} moved {place}, the sample loads."
+    if trace.step and trace.works_without and (trace.step.error or "").startswith(("TypeError", "AttributeError")):
+        return f"The sample loads without {trace.step.name}: if its input is already what it would make, remove it."
+    return ""
+
+
+def _for_cause(trace: Trace, in_few: bool) -> str:
     if use := causes.missing_file(trace):
         return _for_missing_file(use)
+    if trace.misfit:
+        return trace.misfit[-1]
     if oddity := for_oddities(trace):
         return oddity
     if causes.odd_ending(trace):
@@ -52,7 +68,7 @@ def for_trace(trace: Trace, in_few: bool = False) -> str:
         return "Mend what raised the swallowed error, and let that error through when it cannot be handled."
     if not trace.step or (in_few and not trace.step.count):
         return ""
-    name = trace.step.name.partition("(")[0]
+    name = trace.step.name
     if in_few:
         return f"Before {name}, bring such a sample to the form of the others: convert, resize or pad it."
     if not trace.step.count:

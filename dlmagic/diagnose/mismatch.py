@@ -12,6 +12,7 @@ from dlmagic.record.follow_up import Collation, FollowUp, Trace
 from dlmagic.record.incidents import Incident
 from dlmagic.record.model import Edit, Finding, Loader
 from dlmagic.record.samples import Field, Origin, Role, Variant
+from dlmagic.record.steps import origins_in_words
 
 
 class Mismatch:
@@ -151,9 +152,7 @@ class Mismatch:
         finding.fix = guidance.for_oddities(self._trace(variant)) or (
             "Return tensors, arrays of numbers, numbers or strings, or dicts and tuples of them."
         )
-        if conversion := _conversion(variant):
-            transform = " or a ToTensor() transform" * ("Image" in variant.type)
-            finding.fix = f"Convert it in the dataset, with `{conversion.format(value='value')}`{transform}."
+        finding.fix = _converting_step(variant, self._trace(variant)) or finding.fix
         refused = [each for each in self.fields if not each.variants[0].collatable]
         conversions = {each.path: _conversion(each.variants[0]) for each in refused}
         edit = collate_fixes.converting(self.loader, self.fields, conversions) if all(conversions.values()) else None
@@ -205,8 +204,11 @@ class Mismatch:
         lines = [causes.story(Trace(files=trace.files, swallowed=trace.swallowed))]
         lines += [f"In sample {trace.index} it is {each.description}.{causes.origin(each)}" for each in trace.values]
         lines.append(causes.story(Trace(oddities=trace.oddities)))
-        if steps := list(dict.fromkeys(f"{step.name} gives {step.gave}" for step in trace.steps)):
-            lines.append(f"In sample {trace.index}, {'; then '.join(steps[:6])}.")
+        named = {step.name: step.settings or step.name for step in trace.steps}
+        makers = {aspect: named.get(name, name) for aspect, name in trace.made_by.items()}
+        made = f"It has {origins_in_words(makers)}." * bool(makers)
+        if steps := causes.listing(trace.steps).rstrip():
+            lines.append(f"{made} These are the steps of sample {trace.index}:{steps}".strip())
         return "".join(f"\n{line}" for line in lines if line)
 
     def _examples(self, forms: list[Variant]) -> str:
@@ -246,6 +248,15 @@ def _axes(forms: list[Variant]) -> str:
 
 def _is_ragged(entry: Field) -> bool:
     return len(groups(entry.variants, shape)) > 1 and all(v.role in ("array", "sequence") for v in entry.variants)
+
+
+def _converting_step(variant: Variant, trace: Trace | None) -> str:
+    steps = [step for step in trace.steps if step.count] if trace else []
+    told = filter(None, (each.converting_step(variant.type, [step.module for step in steps]) for each in adapters.ALL))
+    if name := next(told, ""):
+        return f"Add {name} at the end of {steps[-1].holder or 'the transforms'}, after {steps[-1].name}."
+    conversion = _conversion(variant).format(value="value")
+    return conversion and f"Convert it in the dataset, with `{conversion}`."
 
 
 def _conversion(variant: Variant) -> str:

@@ -8,12 +8,15 @@ import contextlib
 import dataclasses
 import re
 import symtable
+import warnings
 from typing import Any
 
 from dlmagic import session, wording
 from dlmagic.diagnose import fixes
 from dlmagic.errors import Refusal
+from dlmagic.experiments.subject import is_loader
 from dlmagic.introspect import frames
+from dlmagic.record.model import Loader
 from dlmagic.session import LastRun
 from dlmagic.view.safe import one_line
 
@@ -85,6 +88,27 @@ def evaluate(shell: Any, expression: str) -> Any:
         raise Refusal(f"{expression} raised {problem}. Try it in a cell of its own first.") from None
 
 
+def loader_of(shell: Any, last: LastRun, loader: Loader) -> Any:
+    """The kernel's own loader of that run, or else its dataset."""
+    missing: list[str] = []
+    for expression in fixes.loader_expressions(loader):
+        if left := left_behind(shell, last, expression):
+            missing = missing or left
+            continue
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # making the loader again would repeat torch's advice
+                value = evaluate(shell, expression)
+        except Refusal:  # a variable of some function
+            continue
+        needs_loader = missing and (loader.source.collate_fn or loader.source.worker_init_fn) and not is_loader(value)
+        if type(value.dataset if is_loader(value) else value).__name__ == loader.dataset.type and not needs_loader:
+            return value
+    if missing:
+        raise Refusal(how_to_keep(last, missing))
+    raise Refusal(f"The notebook has no name for that {loader.dataset.type}. Make it at a cell's top level, and rerun.")
+
+
 def loop_over(shell: Any, expression: str) -> str:
     """The cell that `%dlrun expression` runs. A dataset gets a loader that does not batch, which any sample suits."""
     node = ast.parse(expression, mode="eval").body
@@ -117,7 +141,10 @@ def add_keep_hints(shell: Any, last: LastRun) -> None:
         if names and last.run.status == "crashed":
             finding.fix += f"\n{how_to_keep(last, names)}"
         elif names:
-            line, commands = keep_line(last, names), wording.listed(re.findall(r"%dl(?:scan|replay|tune)", finding.fix))
+            line, commands = (
+                keep_line(last, names),
+                wording.listed(re.findall(r"%dl(?:scan|replay|tune|trace)", finding.fix)),
+            )
             finding.fix += (
                 f"\nFor {commands}, the notebook needs {', '.join(names)}, so first run this cell again with:"
             )

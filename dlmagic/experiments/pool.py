@@ -27,7 +27,7 @@ from dlmagic.launch.pickling.definitions import DefinitionPickler
 from dlmagic.record.faults import Frame, innermost_user_frame
 from dlmagic.supervisor.dumps import Dump
 from dlmagic.supervisor.processes import signal_name
-from dlmagic.system import forks, proc, streams
+from dlmagic.system import fds, forks, proc, streams
 from dlmagic.system.patching import Patches
 
 Message = TypeVar("Message")
@@ -38,6 +38,12 @@ _Word = tuple[int, Any] | Literal["more", "done"]
 _STARTING, _IDLE = -2, -1  # in place of an index
 _START_SECONDS = 120.0  # the least time that a worker gets while it is at no index
 _LARGEST_RANGE = 4096
+_link: list[Any] = []  # a worker's, to its pool
+
+
+@dataclass
+class _Interim:
+    message: Any
 
 
 @dataclass
@@ -58,6 +64,11 @@ class Fault:
         entries = frames.traceback_frames(error.__traceback__) + frames.traceback_frames(root.__traceback__)
         where = _innermost([frames.place_of(frame.f_code, line) for frame, line, _ in entries])
         return cls("error", index, type(root).__name__, frames.message_of(root)[:500], where)
+
+
+def send_interim(message: Any) -> None:
+    """In a worker: send a message from the middle of an index, in case that crashes. Its time limit starts anew."""
+    _link[0].send(_Interim(message))
 
 
 def _innermost(stack: list[Frame]) -> Frame | None:
@@ -143,12 +154,14 @@ class _Worker:
         alive = self.process.is_alive()  # asked first, so that all that it sent is read before its death counts
         with contextlib.suppress(EOFError, OSError):
             while self.link.poll():
-                word: _Word | Fault = self.link.recv()
+                word: _Word | Fault | _Interim = self.link.recv()
                 self._since = time.monotonic()
                 if isinstance(word, tuple):
                     index, message = word
                     self.unreported = [range(index + 1, self.unreported[-1].stop) if index >= 0 else range(0)]
                     send(message)
+                elif isinstance(word, _Interim):
+                    send(word.message)
                 elif word == "more":
                     self.unreported.append(take())
                     self.link.send(self.unreported[-1])
@@ -201,7 +214,8 @@ def _pickled(value: Any) -> bytes:
 def _serve(link: Any, first: range, log: str, payload: Any, number: int, size: int, seed: int) -> None:
     """The main function of a worker process."""
     tell: Send[_Word | Fault] = link.send
-    place = _shared_index(log, "r+")
+    place, _link[:] = _shared_index(log, "r+"), [link]
+    fds.own_descriptors.add(link.fileno())
 
     def indices(given: range) -> Iterator[int]:
         while given:

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
+import functools
+import itertools
 import multiprocessing
 import os
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from dlmagic.errors import Refusal
-from dlmagic.introspect import generators, objects
+from dlmagic.introspect import generators, objects, origins
 from dlmagic.introspect.walk import Walk
 from dlmagic.launch.fork import isolation
 from dlmagic.system import proc
@@ -29,6 +32,7 @@ class Subject:
     worker_init_fn: Any = None
     batch_size: int | None = 2  # None where samples are not batched
     context: Any = None  # the loader's multiprocessing_context
+    is_loader: bool = False
 
     @property
     def stream(self) -> bool:
@@ -47,6 +51,36 @@ class Subject:
         held = generators.held_generators(Walk({"dataset": self.dataset, "collate_fn": self.collate_fn}))
         return generators.global_generators() | {node.path: node.value for node in held}
 
+    def states(self) -> dict[str, Any]:
+        return {path: generators.get_state(generator) for path, generator in self.generators().items()}
+
+    def set_states(self, states: dict[str, Any]) -> None:
+        for path, generator in self.generators().items():
+            if path in states:
+                generators.set_state(generator, states[path])
+
+    def fetch(self, index: Any) -> Any:
+        """One sample, in the way that the loader would ask for it."""
+        if self.is_loader and self.batch_size and getattr(self.dataset, "__getitems__", None):
+            samples = self.dataset.__getitems__([index])
+            return samples[0] if type(samples) is list else samples
+        return self.dataset[index]
+
+    def prepare(self, index: Any) -> Callable[[], Any]:
+        """A function that fetches that sample. A stream is read up to it now."""
+        if not self.stream:
+            return functools.partial(self.fetch, index)
+        if not index:
+            return lambda: next(iter(self.dataset))
+        stream = iter(self.dataset)
+        collections.deque(itertools.islice(stream, index), 0)
+        return functools.partial(next, stream)
+
+    def fetch_name(self, index: Any) -> str:
+        if self.stream:
+            return f"{type(self.dataset).__name__}.__iter__"
+        return f"{type(origins.descend(self.dataset, origins.plain_index(index))[0]).__name__}.__getitem__"
+
 
 def is_loader(value: Any) -> bool:
     data = sys.modules.get("torch.utils.data")
@@ -58,7 +92,7 @@ def subject_of(value: Any, name: str = "That") -> Subject:
         by_torch = getattr(value.collate_fn, "__module__", "") == "torch.utils.data._utils.collate"
         batch_size = None if value.batch_sampler is None else value.batch_size or 2
         collate_fn = None if by_torch else value.collate_fn
-        return Subject(value.dataset, collate_fn, value.worker_init_fn, batch_size, value.multiprocessing_context)
+        return Subject(value.dataset, collate_fn, value.worker_init_fn, batch_size, value.multiprocessing_context, True)
     if isinstance(value, type):
         raise Refusal(f"{name} is a class. Make a dataset from it first, and give that.")
     indexed = hasattr(type(value), "__getitem__") and not isinstance(value, str | bytes)

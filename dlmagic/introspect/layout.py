@@ -29,6 +29,10 @@ def role(cls: type) -> Role:
     return "record" if keyed or code.is_user_class(cls) or code.lookup(cls, "__dataclass_fields__") else "opaque"
 
 
+def is_container(value: Any) -> bool:
+    return role(type(value)) in ("mapping", "sequence", "record")
+
+
 def flatten(value: Any) -> Parts:
     """Every part with its path, containers before their items."""
     parts: Parts = []

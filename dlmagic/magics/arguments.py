@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import re
 from typing import Any
 
@@ -33,6 +34,15 @@ def expression(words: list[str], usage: str) -> str:
     except SyntaxError:
         raise UsageError(f"{text!r} is not a Python expression. {usage}" if text else usage) from None
     return text
+
+
+def two_expressions(words: list[str], usage: str) -> tuple[str, str]:
+    """Such as `train + val 3` or `ds -1`, where the second is optional, and empty for no words."""
+    for cut in range(1, len(words)):
+        if words[cut] not in ("+", "-") and words[cut][0] not in "+[":
+            with contextlib.suppress(UsageError):
+                return expression(words[:cut], usage), expression(words[cut:], usage)
+    return expression(words, usage) if words else "", ""
 
 
 def run_options(magic: Any) -> Any:

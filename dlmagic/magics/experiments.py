@@ -1,4 +1,4 @@
-"""%dlfix, %dlscan, %dlreplay, %dltune and %dlexport."""
+"""%dlfix, %dltrace, %dlscan, %dlreplay, %dltune and %dlexport."""
 
 from __future__ import annotations
 
@@ -61,6 +61,35 @@ class ExperimentMagics(Magics):
             self.shell.set_next_input(corrected_cell(self.shell, arguments.parse(self.dlfix, line).code))
         except Refusal as refusal:
             raise UsageError(str(refusal)) from None
+
+    @magic_arguments()
+    @argument("dataset", nargs="*", help="A dataset or a loader, and then an index. Default: what failed last.")
+    @argument("--draws", type=options.at_least(0), default=5, metavar="N", help="Further random draws. Default: 5.")
+    @argument(
+        "--timeout",
+        type=options.seconds,
+        default=30.0,
+        metavar="S",
+        help="A step that takes longer than this counts as hung. Default: 30.",
+    )
+    @_LAUNCH
+    @line_magic
+    def dltrace(self, line: str) -> Any:
+        """Show one sample step by step: what goes into each step and comes out, its picture and its time::
+
+            t = %dltrace dataset 7
+            t.steps, t.files, t.sample
+
+        With no index, it is the sample that failed in the last run, or else an average over several. A loader
+        adds its collation. It runs in another process, so a crash or a hang is shown, and the kernel lives.
+        """
+        from dlmagic.experiments.steps.dltrace import trace_expression
+
+        given = arguments.parse(self.dltrace, line)
+        dataset, index = arguments.two_expressions(given.dataset, "Use %dltrace DATASET [INDEX].")
+        return self._run(
+            "dltrace", trace_expression, self.shell, dataset, index, given.draws, given.timeout, given.launch
+        )
 
     @magic_arguments()
     @argument("dataset", nargs="*", help="A dataset, or a loader, whose collate_fn and worker_init_fn then count.")

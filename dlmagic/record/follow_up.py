@@ -7,6 +7,7 @@ from typing import Literal
 
 from dlmagic.record.faults import Frame
 from dlmagic.record.samples import Field
+from dlmagic.record.steps import Step
 
 Scope = Literal["one", "some", "all", "random", "workers"]
 # "same" is the run's own failure. "unclear" may be the follow-up's doing, such as a write that it refused.
@@ -62,20 +63,6 @@ class FileUse:
 
 
 @dataclass
-class Step:
-    """A transform, or another callable of a library."""
-
-    name: str = ""
-    given: str = ""
-    before: list[str] = field(default_factory=list)  # the steps ahead of it in its pipeline
-    after: list[str] = field(default_factory=list)
-    count: int = 0  # of all the steps there
-    caller: str = ""  # the library's line that called it, if it was not the user's
-    gave: str = ""
-    uneven_size_fix: str = ""  # from its adapter
-
-
-@dataclass
 class Lookup:
     """A key, attribute or name that was not there."""
 
@@ -114,7 +101,11 @@ class Trace:
     files: list[FileUse] = field(default_factory=list)
     swallowed: list[Swallowed] = field(default_factory=list)
     step: Step | None = None  # in which it failed
-    steps: list[Step] = field(default_factory=list)  # of a sample that loaded, in order
+    steps: list[Step] = field(default_factory=list)  # in order, up to any that failed
+    misfit: list[str] = field(default_factory=list)  # from that step's adapter: why it failed, and advice
+    works_after: str | None = None  # it loads with that step moved behind this one; empty for the front
+    works_without: bool = False  # it loads with that step left out
+    made_by: dict[str, str] = field(default_factory=dict)  # as a step's, for the part that was asked about
     odd_index: str = ""  # what the user's __getitem__ was given, if that is neither a whole number nor text
     signature: str = ""  # what a callee takes, if the failure is that it was given something else
     lookup: Lookup | None = None

@@ -40,6 +40,16 @@ class Variant:
 
 
 @dataclass
+class Drawing:
+    """One part of a sample, to look at."""
+
+    path: str = ""
+    png: str = ""  # base64
+    text: str = ""  # in its place, for token ids
+    caption: str = ""  # what was done for display only
+
+
+@dataclass
 class Field:
     """One part of a sample or a batch: a leaf, or a container of further parts."""
 
@@ -49,6 +59,8 @@ class Field:
     low: DataValue | None = None
     high: DataValue | None = None
     thumbnails: list[str] = field(default_factory=list)  # base64 of small PNG images
+    texts: list[str] = field(default_factory=list)  # token ids, decoded
+    caption: str = ""  # of those
 
     def merge(self, other: Field) -> None:
         self.ragged |= other.ragged
@@ -65,7 +77,8 @@ class Field:
             self.low, self.high = other.low, other.high
         elif other.low is not None and other.high is not None and self.high is not None:
             self.low, self.high = min(self.low, other.low), max(self.high, other.high)
-        self.thumbnails = self.thumbnails or other.thumbnails
+        if other.thumbnails + other.texts and not self.thumbnails + self.texts:
+            self.thumbnails, self.texts, self.caption = other.thumbnails, other.texts, other.caption
 
 
 def merge_fields(known: list[Field], new: list[Field]) -> None:

@@ -33,16 +33,18 @@ _NO_NEW_PRIVILEGES = 38
 _MAP_FIXED, _MOVE_TO = 0x10, 3
 
 refused: list[str] = []  # the changes that this process was kept from, whether or not its code let on
+scratch_folders: list[str] = []  # with a separator at the end
 
 
 def enter(scratch: str) -> None:
     """From now on, what this process opens for writing is a copy in `scratch`, and other changes are refused."""
     sys.dont_write_bytecode = True
+    scratch_folders.append(scratch + os.sep)
     tempfile.tempdir = os.environ["TMPDIR"] = scratch
     multiprocessing.current_process()._config["tempdir"] = scratch  # type: ignore[attr-defined]
     if proc.HAS_PROC:
         _detach_descriptors()
-        _copy_shared_memory()
+        copy_shared_memory()
         _cap_memory()
         _forbid_native_writes(scratch, "/dev")  # a DataLoader needs /dev/shm to start workers; see `seal`
 
@@ -107,7 +109,7 @@ def _detach_descriptors() -> None:
                 fds.reopen(fd, os.devnull, os.O_RDWR)
 
 
-def _copy_shared_memory() -> None:
+def copy_shared_memory() -> None:
     """Put a copy in the place of each shared mapping: tensors, counters, locks and files that are mapped to write."""
     libc, pointer, size = ctypes.CDLL(None), ctypes.c_void_p, ctypes.c_size_t
     libc.mmap.restype = ctypes.c_ssize_t

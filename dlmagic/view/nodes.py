@@ -70,9 +70,19 @@ class Plot(NamedTuple):
     legend: str
 
 
-class Thumbnails(NamedTuple):
+class Figure(NamedTuple):
+    image: bytes = b""  # a PNG file
+    text: str = ""  # in its place
+    title: str = ""
+    caption: str = ""
+
+
+class Strip(NamedTuple):
+    """Figures side by side. Plain text has only those that are text."""
+
     name: str
-    images: list[bytes]  # PNG files
+    figures: list[Figure]
+    caption: str = ""
 
 
 class Cell(NamedTuple):
@@ -138,7 +148,7 @@ class ByOutput(NamedTuple):
         return bool(self.html)
 
 
-_Leaf = Verdict | Heading | FindingLabel | Paragraph | Code | Frame | Traceback | TerminalLines | Plot | Thumbnails
+_Leaf = Verdict | Heading | FindingLabel | Paragraph | Code | Frame | Traceback | TerminalLines | Plot | Strip
 Node = _Leaf | Table | Stack | Fold | ByOutput
 
 

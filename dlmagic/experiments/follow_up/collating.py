@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from dlmagic.experiments.follow_up import stepping
 from dlmagic.experiments.follow_up.scene import Brief, Scene
 from dlmagic.experiments.trace import reading
 from dlmagic.experiments.trace.recording import Recording
@@ -38,9 +39,13 @@ def explain_samples(
 
 def _trace_samples(indices: list[Any], path: str, scene: Scene, steps: Iterator[int]) -> Iterator[Any]:
     for step in steps:
+        states = scene.subject.states()
         recording = Recording().call(scene.roots, functools.partial(scene.fetch, indices[step]))
         if not recording.error:
-            yield reading.of_result(recording, indices[step], path)
+            trace = reading.of_result(recording, indices[step], path)
+            scene.subject.set_states(states)
+            stepping.add_steps(trace, scene, path)
+            yield trace
 
 
 def _experiment(scene: Scene, steps: Iterator[int]) -> Iterator[FollowUp]:
@@ -58,7 +63,10 @@ def _experiment(scene: Scene, steps: Iterator[int]) -> Iterator[FollowUp]:
     if scene.outcome(0, recording.error).outcome != "same":
         return
     if getattr(subject.collate_fn, "__module__", "") != "torch.utils.data._utils.collate":
-        facts.traces, facts.traced_failure = [reading.of_failure(recording, origins.plain_index(indices[0]))[0]], True
+        trace, copies = reading.of_failure(recording, origins.plain_index(indices[0]))[0], copy.deepcopy(samples)
+        stepping.add_failing_step(trace, scene, lambda: functools.partial(subject.collate_fn, copies), reorder=False)
+        trace.values = trace.values or ([] if trace.step else reading.in_library(recording))
+        facts.traces, facts.traced_failure = [trace], True
         yield facts
     facts.collation = _Search(scene, samples).run([origins.plain_index(index) for index in indices])
     facts.collation.library_loader = _library_loader(samples[0])

@@ -11,13 +11,13 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from dlmagic.experiments.follow_up import trial
+from dlmagic.experiments.follow_up import stepping, trial
 from dlmagic.experiments.follow_up.scene import Brief, Scene
 from dlmagic.experiments.pool import Fault
 from dlmagic.experiments.subject import as_worker
 from dlmagic.experiments.trace import comparison, reading, values
 from dlmagic.experiments.trace.recording import Evaluation, Recording
-from dlmagic.introspect import generators, origins
+from dlmagic.introspect import origins
 from dlmagic.record.follow_up import Attempt, FollowUp, Scope, Trace, Value
 
 _REPEATS, _REPEAT_SECONDS = 16, 0.2
@@ -202,10 +202,14 @@ def _trace_again(index: Any, good: list[Any], scene: Scene, steps: Iterator[int]
 
 
 def _trace_failure(scene: Scene, index: Any) -> tuple[Trace, dict[Evaluation, Value]] | None:
-    recording, plain = Recording().call(scene.roots, functools.partial(scene.fetch, index)), origins.plain_index(index)
+    states, fetch, plain = scene.subject.states(), functools.partial(scene.fetch, index), origins.plain_index(index)
+    recording = Recording().call(scene.roots, fetch)
     if scene.outcome(plain, recording.error).outcome != "same":
         return None
     trace, sites = reading.of_failure(recording, plain)
+    scene.subject.set_states(states)
+    stepping.add_failing_step(trace, scene, lambda: fetch, reorder=True)
+    trace.values = trace.values or ([] if trace.step else reading.in_library(recording))
     if not recording.activations and not trace.step and not trace.files:  # all there is to go by
         trace.values.append(
             Value(description=values.describe(origins.descend(scene.subject.dataset, plain)[0], depth=0))
@@ -228,9 +232,7 @@ def _replay(scene: Scene, steps: Iterator[int]) -> Iterator[Trace]:
     """Fetch what its worker had fetched since its last snapshot, from the generators' states at that time."""
     subject, snapshot = scene.subject, scene.brief.snapshot
     for _ in steps:
-        for path, generator in subject.generators().items():
-            if path in snapshot.states:
-                generators.set_state(generator, snapshot.states[path])
+        subject.set_states(snapshot.states)
         for batch in snapshot.batches[:-1]:
             subject.collate_fn([*map(scene.fetch, batch)] if subject.batch_size else scene.fetch(batch))
         for batch in snapshot.batches[-1:]:
@@ -260,6 +262,12 @@ def _from_the_start(scene: Scene, steps: Iterator[int]) -> Iterator[Trace]:
             recording.caught.clear()
 
     next(steps)
+    states = subject.states()
     recording.call({**scene.roots, "source": source, "worker_init_fn": subject.worker_init_fn}, run)
     if scene.outcome(0, recording.error).outcome == "same":
-        yield reading.of_failure(recording, brief.index or 0)[0]
+        trace = reading.of_failure(recording, brief.index or 0)[0]
+        if brief.phase == "fetch":
+            subject.set_states(states)
+            stepping.add_failing_step(trace, scene, functools.partial(subject.prepare, brief.index or 0), reorder=True)
+        trace.values = trace.values or ([] if trace.step else reading.in_library(recording))
+        yield trace

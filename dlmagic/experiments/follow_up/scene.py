@@ -113,11 +113,7 @@ class Scene:
             pool.run(set_up, [range(steps)], pass_on, patience or self.brief.patience, deadline=self.brief.deadline)
 
     def fetch(self, index: Any) -> Any:
-        dataset = self.subject.dataset
-        if self.subject.batch_size and getattr(dataset, "__getitems__", None):
-            samples = dataset.__getitems__([index])
-            return samples[0] if type(samples) is list else samples
-        return dataset[index]
+        return self.subject.fetch(index)
 
     def loader(self, **changes: Any) -> Any:
         """A loader like the user's. Its class may refuse these arguments."""
@@ -151,7 +147,11 @@ def _from_iterator(brief: Brief, error: BaseException) -> tuple[Subject, Any, An
         stored = objects.attributes(value) if is_iterator else {}
         if (watch := stored.get(WATCH_ATTRIBUTE)) and watch.loader.id == brief.loader:
             subject = Subject(
-                stored["_dataset"], stored["_collate_fn"], stored.get("_worker_init_fn"), brief.batch_size
+                stored["_dataset"],
+                stored["_collate_fn"],
+                stored.get("_worker_init_fn"),
+                brief.batch_size,
+                is_loader=True,
             )
             return subject, stored["_index_sampler"], watch.loader.loader_class
     return None
@@ -172,7 +172,7 @@ def _from_loader(brief: Brief) -> tuple[Subject, Any, Any] | None:
     if len(found) != 1:
         return None
     loader = found[0]
-    subject = Subject(loader.dataset, loader.collate_fn, loader.worker_init_fn, brief.batch_size)
+    subject = Subject(loader.dataset, loader.collate_fn, loader.worker_init_fn, brief.batch_size, is_loader=True)
     return subject, loader._index_sampler, type(loader)
 
 
@@ -211,6 +211,6 @@ def _work(
             yield from work(scene, steps)
         except Exception as error:
             *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-            if not code.is_own_file(frame.f_code.co_filename) or frame.f_code.co_name in ("fetch", "loader"):
+            if not code.is_own_file(frame.f_code.co_filename) or frame.f_code.co_name in ("fetch", "loader", "prepare"):
                 raise
             yield _Bug("".join(traceback.format_exception(error)))

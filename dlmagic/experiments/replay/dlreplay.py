@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from types import TracebackType
 from typing import Any
 
@@ -17,9 +16,7 @@ from dlmagic.experiments.replay.result import Replay
 from dlmagic.experiments.runner import Runner
 from dlmagic.experiments.subject import Subject, is_loader, subject_of
 from dlmagic.introspect import code, objects
-from dlmagic.record.model import Loader
 from dlmagic.record.options import Options
-from dlmagic.session import LastRun
 from dlmagic.view import console
 from dlmagic.view.safe import one_line
 
@@ -74,31 +71,10 @@ def _choose(shell: Any, index: int | None) -> tuple[Any, Plan, list[str]]:
         loader = failed[0] if failed else last.run.loaders[-1]
         fatal = any(index == sample for _, sample in plan.deaths(last, loader))
         wanted = plan.of_sample(index, fatal, loader)
-    value = _find(shell, last, loader)
+    value = names.loader_of(shell, last, loader)
     unused = [each.name for each in (loader.source.collate_fn, loader.source.worker_init_fn) if each]
     notes = [f"The loader has no name here, so {' and '.join(unused)} did not run."] * bool(unused)
     return value, wanted, [] if is_loader(value) else notes
-
-
-def _find(shell: Any, last: LastRun, loader: Loader) -> Any:
-    """The kernel's own loader of that run, or else its dataset."""
-    missing: list[str] = []
-    for expression in fixes.loader_expressions(loader):
-        if left := names.left_behind(shell, last, expression):
-            missing = missing or left
-            continue
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # making the loader again would repeat torch's advice
-                value = names.evaluate(shell, expression)
-        except Refusal:  # a variable of some function
-            continue
-        needs_loader = missing and (loader.source.collate_fn or loader.source.worker_init_fn) and not is_loader(value)
-        if type(value.dataset if is_loader(value) else value).__name__ == loader.dataset.type and not needs_loader:
-            return value
-    if missing:
-        raise Refusal(names.how_to_keep(last, missing))
-    raise Refusal(f"The notebook has no name for that {loader.dataset.type}. Make it at a cell's top level, and rerun.")
 
 
 def _as_whom(wanted: Plan) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import dataclasses
 import itertools
 import os
 import pickle
@@ -158,13 +159,31 @@ def fetch(subject: Subject, plan: Plan) -> Any:
         if snapshot.states.keys() - subject.generators().keys():  # the worker made one on first use
             with contextlib.suppress(Exception):
                 next(_batches(subject, plan))
-        for path, generator in subject.generators().items():
-            if path in snapshot.states:
-                generators.set_state(generator, snapshot.states[path])
+        subject.set_states(snapshot.states)
         batch = None
         for batch in _batches(subject, plan):  # noqa: B007
             pass
         return batch
+
+
+def in_samples(plan: Plan) -> Snapshot:
+    """Its snapshot, with every batch a list of indices."""
+    batches = plan.snapshot.batches
+    if plan.fatal and not plan.exact:  # these are only attempts
+        batches = batches[-1:]
+    listed = [list(batch) if plan.batch_size and batch is not None else [batch] for batch in batches]
+    return dataclasses.replace(plan.snapshot, batches=listed)
+
+
+def lead_up_to(subject: Subject, snapshot: Snapshot) -> list[Any]:
+    """Fetch what came before the failed batch, from the generators' states at that time. Returns its indices."""
+    subject.set_states(snapshot.states)
+    for batch in snapshot.batches[:-1]:
+        with contextlib.suppress(Exception):  # a loop may have gone on after it
+            samples = [*map(subject.fetch, batch)]
+            if subject.collate_fn:
+                subject.collate_fn(samples if subject.batch_size else samples[0])
+    return snapshot.batches[-1] if snapshot.batches else []
 
 
 def fetch_in_subprocess(value: Any, send: Send[None], plan: Plan, kernel: int) -> None:

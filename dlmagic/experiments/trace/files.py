@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
-import tempfile
+import sys
 import time
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import PurePath
 from types import ModuleType
 from typing import Any
 
+from dlmagic import wording
 from dlmagic.introspect import code, origins
 from dlmagic.record import secrets
 from dlmagic.record.follow_up import FileUse
+from dlmagic.system import sandbox
 
 _SEARCH_SECONDS = 0.15
 _MOST_SIMILAR = 2
@@ -29,9 +32,33 @@ def as_path(value: Any) -> str:
 
 def is_data(path: str) -> bool:
     """False for what Python and its libraries read for themselves."""
-    scratch = tempfile.gettempdir() + os.sep  # the sandbox's
     is_code = path.endswith((".py", ".pyc", ".so", ".pyd")) or not code.is_user_file(path)
-    return not is_code and not path.startswith(("/proc/", "/sys/", "/dev/null", scratch))
+    return not is_code and not path.startswith(("/proc/", "/sys/", "/dev/null", *sandbox.scratch_folders))
+
+
+def is_present(path: str) -> bool:
+    return not os.path.isdir(path) and os.path.exists(path)
+
+
+def distinct(paths: list[str]) -> list[str]:
+    """Each file once, in its shortest spelling."""
+    return [secrets.mask(min(same, key=len)) for same in wording.alike(paths, os.path.abspath)]
+
+
+class _Audit:
+    """Hears of every file that Python opens. An audit hook cannot be removed, so a process has one."""
+
+    listener: Callable[[str], None] | None = None
+
+    def __call__(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and self.listener and (path := as_path(arguments[0])) and is_data(path):
+            self.listener(path)
+
+
+@functools.cache
+def audit() -> _Audit:
+    sys.addaudithook(hook := _Audit())
+    return hook
 
 
 def asked_for(callee: Any, arguments: list[Any], result: Any) -> Iterator[str]:

@@ -9,7 +9,7 @@ import ast
 import contextlib
 import functools
 import linecache
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from types import CodeType, FunctionType
 from typing import Any
@@ -17,6 +17,7 @@ from typing import Any
 from dlmagic.introspect import code
 
 ENTER, LEAVE, CAUGHT = "_dlmagic_enter", "_dlmagic_leave", "_dlmagic_caught"  # looked up in builtins
+Compiler = Callable[[str], list[tuple[CodeType, CodeType]]]  # each function of a file, as written and instrumented
 _UNREPORTED = (ast.Starred, ast.Slice, ast.FormattedValue, ast.Yield, ast.YieldFrom, ast.Await, ast.Lambda)
 
 
@@ -122,27 +123,34 @@ def _content(body: CodeType) -> tuple[Any, ...]:
     return body.co_names, repr([each for each in body.co_consts if type(each) is not CodeType])
 
 
-@functools.cache
-def _compiled(file: str) -> list[tuple[CodeType, CodeType]]:
-    """Each function of a file or cell, as written and instrumented."""
-    source, flags = "".join(linecache.getlines(file)), ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-    with contextlib.suppress(SyntaxError, ValueError, RecursionError):
-        tree = ast.fix_missing_locations(_Instrumenter().visit(ast.parse(source)))
-        plain, reporting = (code.nested(compile(each, file, "exec", flags, True)) for each in (source, tree))
-        by_signature: dict[tuple[Any, ...], list[CodeType]] = {}
-        for body in reporting:
-            by_signature.setdefault(_signature(body), []).append(body)
-        return [(body, by_signature[key].pop(0)) for body in plain if by_signature.get(key := _signature(body))]
-    return []
+def compiler(rewriter: Callable[[str], ast.NodeTransformer]) -> Compiler:
+    """`rewriter` is given the name of the file."""
+
+    @functools.cache
+    def compiled(file: str) -> list[tuple[CodeType, CodeType]]:
+        source, flags = "".join(linecache.getlines(file)), ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        with contextlib.suppress(SyntaxError, ValueError, RecursionError):
+            tree = ast.fix_missing_locations(rewriter(file).visit(ast.parse(source)))
+            plain, reporting = (code.nested(compile(each, file, "exec", flags, True)) for each in (source, tree))
+            by_signature: dict[tuple[Any, ...], list[CodeType]] = {}
+            for body in reporting:
+                by_signature.setdefault(_signature(body), []).append(body)
+            return [(body, by_signature[key].pop(0)) for body in plain if by_signature.get(key := _signature(body))]
+        return []
+
+    return compiled
+
+
+reporting_expressions = compiler(lambda file: _Instrumenter())
 
 
 @contextlib.contextmanager
-def instrumented(functions: Iterable[FunctionType]) -> Iterator[None]:
+def instrumented(functions: Iterable[FunctionType], compiled: Compiler) -> Iterator[None]:
     """Swap the code of those that are the user's, unless their source has been edited since it was compiled."""
     with contextlib.ExitStack() as restore:
         for function in dict.fromkeys(functions):
             own = function.__code__
-            versions = _compiled(own.co_filename) if code.is_user_file(own.co_filename) else []
+            versions = compiled(own.co_filename) if code.is_user_file(own.co_filename) else []
             same = [
                 new for old, new in versions if (_signature(old), _content(old)) == (_signature(own), _content(own))
             ]

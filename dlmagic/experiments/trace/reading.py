@@ -1,4 +1,4 @@
-"""Reads a recording: what the failing expression worked on, where that came from, and in which step it was."""
+"""Reads a recording: what the failing expression worked on, and where that came from."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ from types import FrameType, ModuleType
 import numpy as np
 
 from dlmagic import wording
-from dlmagic.experiments.trace import files, lookups, oddities, steps, values
+from dlmagic.experiments.trace import files, lookups, oddities, values
 from dlmagic.experiments.trace.recording import FORGOTTEN, Evaluation, Recording
 from dlmagic.introspect import arrays, code, frames, layout, objects
 from dlmagic.record import secrets
 from dlmagic.record.faults import Frame
-from dlmagic.record.follow_up import FileUse, Step, Swallowed, Trace, Value
+from dlmagic.record.follow_up import FileUse, Swallowed, Trace, Value
 
 _MAX_VALUES = 4
 _MAX_FILES = 8
@@ -29,12 +29,7 @@ _FILE_TROUBLE = re.compile(r"\b(open|exist|found|find|no such|read|load|file|dir
 
 def of_failure(recording: Recording, index: int | str) -> tuple[Trace, dict[Evaluation, Value]]:
     """The trace of a call that raised, and the values behind its failure, to compare with a good sample's."""
-    assert recording.error
-    chain = frames.chain(recording.error)
-    root = next((each for each in chain if each.__cause__ is None), chain[-1])
-    stack = [
-        entry[:2] for each in dict.fromkeys([chain[0], root]) for entry in frames.traceback_frames(each.__traceback__)
-    ]
+    chain, root, stack = _unwound(recording)
     failing, operands = _failing(recording, stack)
     if failing:
         recording.note_arguments(failing)
@@ -48,23 +43,26 @@ def of_failure(recording: Recording, index: int | str) -> tuple[Trace, dict[Eval
         trace.oddities.append(Value(description=secrets.mask(repr(text)), oddity="other-encoding"))
     trace.printed = secrets.mask(" ".join(" ".join(recording.printed.strip().splitlines()[-2:]).split()))[-300:]
     trace.swallowed = _swallowed(recording, [root] if root is not chain[0] else [chain[0]])
-    trace.step, trace.lookup = (
-        steps.failing_step(recording, [frame for frame, _ in stack]),
-        lookups.missing_name(root, operands, stack),
-    )
-    if not trace.values and not trace.step and stack and not code.is_user_file(stack[-1][0].f_code.co_filename):
-        trace.values = _in_library(*stack[-1])
+    trace.lookup = lookups.missing_name(root, operands, stack)
     if failing and isinstance(root, TypeError) and isinstance(failing.site.node, ast.Call):
         trace.signature = lookups.wrong_arguments(failing, failing.site.node)
-    fetches = [recording.given.get(frame.f_code) for frame, _ in stack if frame.f_code.co_name == "__getitem__"]
-    if (fetch := next(filter(None, fetches), None)) and not isinstance(fetch[1], int | str | np.integer):
-        trace.odd_index = values.describe(fetch[1])
+    indices = (recording.indices[frame.f_code] for frame, _ in stack if frame.f_code in recording.indices)
+    if not isinstance(given := next(indices, 0), int | str | np.integer):
+        trace.odd_index = values.describe(given)
     if trace.lookup and operands and trace.lookup.holder == f"`{operands[0].site.text}`":
         holder, *others = trace.values  # the lookup lists its keys, so all that is left to say is where it was made
         holder.description, holder.inputs = wording.a(type(operands[0].value).__name__), []
         trace.values = [holder, *others] if holder.made_by and not holder.made_by.isidentifier() else others
         del shown[operands[0]]
     return trace, shown
+
+
+def _unwound(recording: Recording) -> tuple[list[BaseException], BaseException, list[tuple[FrameType, int]]]:
+    """The chain of its errors, the root cause, and the frames that they went through."""
+    chain = frames.chain(recording.error)
+    root = next((each for each in chain if each.__cause__ is None), chain[-1])
+    entries = (frames.traceback_frames(each.__traceback__) for each in dict.fromkeys([chain[0], root]))
+    return chain, root, [entry[:2] for each in entries for entry in each]
 
 
 def of_result(recording: Recording, index: int | str, path: str) -> Trace:
@@ -80,9 +78,6 @@ def of_result(recording: Recording, index: int | str, path: str) -> Trace:
     if objects.is_a(part, "torch.utils.data", "Dataset"):
         trace.oddities = [Value(oddity="dataset")]
     trace.files = [dataclasses.replace(use, start="") for use in _files(recording, [made] if made else [], None)]
-    for step, gave in recording.steps:
-        fix = code.adapter_for(type(step)).uneven_size_fix(step)
-        trace.steps.append(Step(steps.name_of(step, in_full=True), gave=gave, uneven_size_fix=fix))
     return trace
 
 
@@ -128,8 +123,11 @@ def _failing(recording: Recording, stack: list[tuple[FrameType, int]]) -> tuple[
     return None, []
 
 
-def _in_library(frame: FrameType, line: int) -> list[Value]:
+def in_library(recording: Recording) -> list[Value]:
     """The variables that a library's failing line names, for want of any code of the user's."""
+    if not (stack := _unwound(recording)[2]) or code.is_user_file(stack[-1][0].f_code.co_filename):
+        return []
+    frame, line = stack[-1]
     variables, source = objects.frame_locals(frame), frames.place_of(frame.f_code, line).source
     names = [name for name in dict.fromkeys(re.findall(r"\w+", source)) if name in variables and name != "self"]
     return [Value(name, values.describe(variables[name], name)) for name in names[:_MAX_VALUES]]

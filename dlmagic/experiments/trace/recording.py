@@ -23,9 +23,8 @@ from dlmagic.introspect.walk import Walk
 from dlmagic.record.faults import Frame
 from dlmagic.system.patching import Patches
 
-STEP_METHODS = ("__call__", "forward")
 _MAX_FILES = 64
-_MAX_CAUGHT = _MAX_STEPS = 16
+_MAX_CAUGHT = 16
 _MAX_LINKED = 50_000  # evaluations that remember their sources; a long loop would otherwise fill memory
 FORGOTTEN = object()
 
@@ -81,8 +80,7 @@ class Recording:
         self.activations: dict[CodeType, Activation] = {}
         self.files: dict[str, Evaluation | None] = {}  # with the user's call that asked for each
         self.caught: list[tuple[BaseException, Frame]] = []
-        self.given: dict[CodeType, tuple[FrameType, Any]] = {}  # to each function that may be a step, as it began
-        self.steps: list[tuple[Any, str]] = []  # the innermost callables of libraries, each with what it gave
+        self.indices: dict[CodeType, Any] = {}  # that each __getitem__ of the user's was given
         self.returned: Evaluation | None = None
         self.noted: dict[Site, Note] = {}  # the `wanted` ones
         self.printed = ""
@@ -94,7 +92,8 @@ class Recording:
 
     def call(self, roots: dict[str, Any], function: Callable[[], Any]) -> Recording:
         """Call `function`, and record the user's code that `roots` reach."""
-        with instrument.instrumented(Walk(roots).functions), self._overhearing(), self._listening():
+        reporting = instrument.instrumented(Walk(roots).functions, instrument.reporting_expressions)
+        with reporting, self._overhearing(), self._listening():
             try:
                 self.result = function()
             except BaseException as error:
@@ -117,7 +116,7 @@ class Recording:
             setattr(builtins, name, hook)  # for good: a generator or a closure may outlive the call
         setattr(builtins, instrument.CAUGHT, self._catch)
         patches = Patches()
-        patches.set(_audit(), "listener", self._ask_for)
+        patches.set(files.audit(), "listener", self._ask_for)
         patches.on_undo(functools.partial(sys.settrace, None))
         sys.settrace(self._on_call)
         try:
@@ -219,22 +218,14 @@ class Recording:
             own = body.co_varnames[:1] if body.co_name.startswith("__") else ("self",)
             passed = [value for name, value in objects.frame_locals(frame).items() if name not in own]
             passed = [value for value in passed if type(value) not in (tuple, dict, bool) or value]
-            if passed and (is_users or body.co_name in STEP_METHODS):
-                self.given[body] = frame, passed[0].copy() if type(passed[0]) is dict else passed[0]
+            if passed and is_users and body.co_name == "__getitem__":
+                self.indices[body] = passed[0]
             # A library's own dataset may hand a path to native code, which no audit event shows.
             for path in map(files.as_path, passed[:2] if is_installed else ()):
                 if path and path not in self.files and files.is_data(path) and os.path.isfile(path):
                     self._ask_for(path)
         frame.f_trace_lines = False
-        if not is_installed or body.co_name not in STEP_METHODS or len(self.steps) >= _MAX_STEPS:
-            return self._on_event if is_users else None
-        step, before = frame.f_locals.get("self"), len(self.steps)
-
-        def on_return(frame: FrameType, event: str, result: Any) -> None:
-            if event == "return" and len(self.steps) == before and result is not None:
-                self.steps.append((step, values.describe(result, depth=0)))
-
-        return on_return
+        return self._on_event if is_users else None
 
     def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
         if event == "exception" and argument[0] is not StopIteration and frame.f_code in self.activations:
@@ -248,19 +239,3 @@ class Recording:
 def _forget(evaluation: Evaluation | None) -> None:
     if evaluation and type(evaluation.value) not in objects.SCALARS and not files.as_path(evaluation.value):
         evaluation.value = FORGOTTEN
-
-
-class _Audit:
-    """Hears of every file that Python opens. An audit hook cannot be removed, so a process has one."""
-
-    listener: Callable[[str], None] | None = None
-
-    def __call__(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and self.listener and (path := files.as_path(arguments[0])) and files.is_data(path):
-            self.listener(path)
-
-
-@functools.cache
-def _audit() -> _Audit:
-    sys.addaudithook(hook := _Audit())
-    return hook

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import base64
-import struct
-import zlib
 from typing import Any
 
 import numpy as np
 
-from dlmagic.introspect import arrays, layout, objects
+from dlmagic.introspect import arrays, drawing, layout, objects
+from dlmagic.introspect.drawing.aids import Aids
 from dlmagic.probe.checks.base import Batch, LoaderCheck
 from dlmagic.probe.checks.sample_types import form_of
 from dlmagic.record.samples import MAX_EXAMPLES, Content, Field, NonFinite, merge_fields
 from dlmagic.transport import events
 
-_THUMBNAIL_SIDE = 48
+_THUMBNAIL_SIDE = 64
 _THUMBNAILS = 4
 _PICTURED_LOADERS = 8
 
@@ -30,8 +28,10 @@ class BatchValues(LoaderCheck):
         first = epoch.number == epoch.batches == 1
         if ((form := form_of(parts)) not in self._forms and len(self._forms) < 4) or first:
             self._forms.add(form)
-            pictures = first and not epoch.share.worker and epoch.invitation.loader < _PICTURED_LOADERS
-            merge_fields(self._unsent.batch_fields, [_describe(path, part, pictures) for path, part in parts])
+            fields = [_describe(path, part) for path, part in parts]
+            if first and not epoch.share.worker and epoch.invitation.loader < _PICTURED_LOADERS:
+                _add_pictures(fields, parts, batch)
+            merge_fields(self._unsent.batch_fields, fields)
         self._find_non_finite(batch, parts, batch.samples or [result])
 
     def _find_non_finite(self, batch: Batch, parts: layout.Parts, samples: list[Any]) -> None:
@@ -57,7 +57,7 @@ class BatchValues(LoaderCheck):
         self._unsent = Content()
 
 
-def _describe(path: str, part: Any, pictures: bool) -> Field:
+def _describe(path: str, part: Any) -> Field:
     entry = Field(path, [layout.variant(part)])
     array = arrays.numbers(part) if arrays.is_array(part) else None
     if array is not None and array.size and array.dtype.kind in "biuf":
@@ -65,40 +65,18 @@ def _describe(path: str, part: Any, pictures: bool) -> Field:
         finite = some[np.isfinite(some)] if arrays.non_finite(some) else some
         if finite.size:
             entry.low, entry.high = float(finite.min()), float(finite.max())
-        entry.thumbnails = _thumbnails(array) if pictures else []
     return entry
 
 
-def _thumbnails(batch: Any) -> list[str]:
-    """Base64 PNGs, or none if the array is not shaped like images."""
-    if batch.ndim == 3:
-        batch = batch[:, None]
-    if batch.ndim != 4:
-        return []
-    if batch.shape[1] in (1, 3, 4) and batch.shape[3] > 4:
-        batch = batch.transpose(0, 2, 3, 1)
-    height, width, channels = batch.shape[1:]
-    if channels not in (1, 3, 4) or min(height, width) < 8 or max(height, width) > 4 * min(height, width):
-        return []
-    step = -(-max(height, width) // _THUMBNAIL_SIDE)
-    return [_png(_to_bytes(image[::step, ::step, :3])) for image in batch[:_THUMBNAILS]]
-
-
-def _to_bytes(image: Any) -> Any:
-    with np.errstate(all="ignore"):
-        values = np.nan_to_num(image.astype(np.float64), posinf=0, neginf=0)
-        values -= values.min()
-        return np.nan_to_num(values * (255 / (values.max() or 1))).astype(np.uint8)
-
-
-def _png(image: Any) -> str:
-    """Encode an image. It is done here because Pillow is not a dependency."""
-
-    def chunk(name: bytes, data: bytes) -> bytes:
-        return struct.pack(">I", len(data)) + name + data + struct.pack(">I", zlib.crc32(name + data))
-
-    height, width, channels = image.shape
-    header = struct.pack(">IIBBBBB", width, height, 8, 2 if channels == 3 else 0, 0, 0, 0)
-    rows = zlib.compress(b"".join(b"\0" + row.tobytes() for row in image), 1)
-    data = b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
-    return base64.b64encode(data).decode()
+def _add_pictures(fields: list[Field], parts: layout.Parts, batch: Batch) -> None:
+    """Of the batch's first samples. Where the dataset makes the batches, their size is that of the first array."""
+    stacked = (arrays.shape_of(part) for _, part in parts if arrays.is_array(part))
+    shape, aids = next(stacked, []), Aids(batch.epoch.walk())
+    is_batch = batch.auto_collation or len(shape) > 3 or type(batch.wanted) is list
+    size = len(batch.samples) if batch.auto_collation and batch.samples else shape[0] if is_batch and shape else 0
+    for sample in [drawing.sample_of(parts, n, size) for n in range(min(size, _THUMBNAILS))] if is_batch else [parts]:
+        for drawn in drawing.draw(sample, _THUMBNAIL_SIDE, aids):
+            entry = next(each for each in fields if each.path == drawn.path.partition("[i]")[0])
+            entry.thumbnails += filter(None, [drawn.png])
+            entry.texts += filter(None, [drawn.text])
+            entry.caption = "; ".join(dict.fromkeys(filter(None, f"{entry.caption}; {drawn.caption}".split("; "))))

@@ -25,8 +25,10 @@ def bold(text: str, tone: Tone, colour: bool) -> str:
 
 def render(node: Node | None, colour: bool = False) -> str:
     match node:
-        case None | nodes.Plot() | nodes.Thumbnails():
+        case None | nodes.Plot():
             return ""
+        case nodes.Strip(name, figures):
+            return _lines(one_line(f"{each.title or name}: {each.text}", 400) for each in figures if each.text)
         case nodes.Verdict(word, _, sentence):
             return clean(f"{word}: {sentence}")
         case nodes.Heading(text):

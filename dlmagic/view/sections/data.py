@@ -7,7 +7,7 @@ import base64
 from dlmagic import wording
 from dlmagic.record.model import Loader, Run
 from dlmagic.record.samples import Field, Variant
-from dlmagic.view.nodes import Column, Fold, Row, Stack, Table, Thumbnails, aside, table
+from dlmagic.view.nodes import Column, Figure, Fold, Row, Stack, Strip, Table, aside, table
 from dlmagic.view.safe import one_line
 from dlmagic.view.sections.notes import coverage
 
@@ -69,9 +69,11 @@ def node(run: Run, loader: Loader) -> Stack:
     stack = Stack({"batch": _table(loader, content.batch_fields, "batch")})
     for whole, fields in (("batch", content.batch_fields), ("sample", content.fields)):
         for field in fields:
-            if images := list(filter(None, map(_png, field.thumbnails[:_MAX_THUMBNAILS]))):
+            figures = [Figure(image) for image in map(_png, field.thumbnails[:_MAX_THUMBNAILS]) if image]
+            figures += [Figure(text=one_line(text, 300)) for text in field.texts[:_MAX_THUMBNAILS]]
+            if figures:
                 name = whole + one_line(field.path)
-                stack.items[f"images {name}"] = Thumbnails(name, images)
+                stack.items[f"images {name}"] = Strip(name, figures, one_line(field.caption, 400))
     stack.add("failed", Fold("Samples of the batch that failed", _table(loader, failed, "sample"), open=True))
     samples = _table(loader, content.fields, "sample")
     stack.add("samples", Fold("Samples before collation", samples, open=not content.batch_fields))

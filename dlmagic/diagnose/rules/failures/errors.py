@@ -62,15 +62,21 @@ def sample_error(run: Run, loader: Loader, incident: Incident | None) -> Finding
         phrases.error(incident.root),
         "Every sample" if found and found.complete else "Every sample that was tried",
     )
-    finding.detail = _story(incident, f"The error was {error}. It" if missing else "The error")
+    step = f" in {trace.step.name}{trace.step.place_in_pipeline}" if trace.step else ""
+    reason, finding.evidence["step"] = next(iter(trace.misfit), ""), trace.step and trace.step.name
+    finding.detail = _story(incident, f"The error was {error}. It" if missing or reason else "The error")
     if missing:
         trouble = "which is a folder" if missing.state == "folder" else "which does not exist"
         finding.title = f"{wording.capital(subject)} asks for {causes.quoted(missing.path)}, {trouble}."
         finding.title = f"{every} fails. {finding.title}" if scope == "all" else finding.title
     elif scope == "all":
-        finding.title = f"{every} fails: {subject} raised {error}."
+        finding.title = f"{every} fails{step}: {reason or f'{subject} raised {error}'}."
     else:
-        finding.title = f"Fetching {subject} raised {error}."
+        finding.title = (
+            f"{wording.capital(subject)} fails{step}: {reason or error}."
+            if step
+            else f"Fetching {subject} raised {error}."
+        )
     finding.detail = causes.story(trace, finding.detail) + causes.scope(found).replace(" ", "\n", 1)
     if found and found.index_is_batch:
         finding.title = (

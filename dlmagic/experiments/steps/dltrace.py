@@ -1,0 +1,128 @@
+"""%dltrace and dlmagic.trace in the user's process: what to trace, and where."""
+
+from __future__ import annotations
+
+import contextlib
+import multiprocessing.util
+import operator
+import tempfile
+from typing import Any
+
+from dlmagic import session
+from dlmagic.errors import Refusal
+from dlmagic.experiments import names
+from dlmagic.experiments.pool import Send
+from dlmagic.experiments.replay import plan
+from dlmagic.experiments.runner import Runner, early_end
+from dlmagic.experiments.steps import examining
+from dlmagic.experiments.steps.examining import Examination, Request
+from dlmagic.experiments.steps.result import SampleTrace
+from dlmagic.experiments.subject import Subject, is_loader, subject_of
+from dlmagic.introspect import generators
+from dlmagic.record.options import LaunchOption, Options
+from dlmagic.view.safe import one_line
+
+DRAWS, TIMEOUT = 5, 30.0
+
+
+def trace(dataset: Any, index: Any = None, *, draws: int = DRAWS, timeout: float = TIMEOUT) -> SampleTrace:
+    """One sample of a dataset or a loader, step by step, with each step's input, output and time:
+
+        t = dlmagic.trace(dataset, 7)
+        print(t)
+        slowest = max(t.steps, key=lambda step: step.seconds)
+
+    With no index it is the sample that failed in the last run, or else an average over several. It is
+    fetched in another process, so a step that crashes, or takes over `timeout` seconds, is shown as that.
+    """
+    try:
+        return _trace(session.current_shell(), dataset, type(dataset).__name__, index, draws, timeout, "auto")
+    except Refusal as refusal:
+        raise ValueError(str(refusal)) from None
+
+
+def trace_expression(
+    shell: Any, text: str, index: str, draws: int, timeout: float, launch: LaunchOption
+) -> SampleTrace:
+    """With no `text`, the loader that failed in the last run."""
+    failed = session.last and plan.of_failure(session.last)
+    if not text and not (session.last and failed):
+        raise Refusal("No fetch failed in the last run. Use %dltrace DATASET [INDEX], or %dltrace LOADER [INDEX].")
+    if not text and session.last and failed:
+        value, text = names.loader_of(shell, session.last, failed[0]), failed[0].name
+    else:
+        value = names.evaluate(shell, text)
+    result = _trace(shell, value, text, names.evaluate(shell, index) if index else None, draws, timeout, launch)
+    result.notes += filter(None, [names.stale_warning(shell, text)])
+    return result
+
+
+def _trace(
+    shell: Any, value: Any, name: str, index: Any, draws: int, timeout: float, launch: LaunchOption
+) -> SampleTrace:
+    import torch  # noqa: F401  # its generator's state is needed, whether or not the dataset has imported it
+
+    subject, found = subject_of(value, name), list[Examination]()
+    request = _after_failure(subject) if index is None else None
+    request = request or Request(_checked(subject, name, index))
+    request.draws, request.in_worker = draws, is_loader(value) and value.num_workers > 0
+    request.states = {path: generators.get_state(each) for path, each in generators.global_generators().items()}
+    if shell is None:
+        _job(value, found.append, request, timeout)
+    else:
+        with Runner(shell, Options(launch=launch)) as runner:
+            runner.show(f"Tracing {name}")
+            run = runner.call(_job, value, found.append, request, timeout)
+        if not found:
+            raise Refusal(f"{name} could not be traced: {early_end(run)}.")
+    examination, fault = found[0], found[0].fault
+    if not examination.samples:
+        why = one_line(f"{fault.name}: {fault.message}".rstrip(": ")) if fault else "it was interrupted"
+        place = f" at {fault.where.place}" if fault and fault.where else ""
+        raise Refusal(f"{name} could not be traced: it failed before the sample{place}, with {why}.")
+    if subject.stream and examination.samples[0].error and examination.samples[0].error.type == "StopIteration":
+        raise Refusal(f"The stream {name} ends before sample {index}." if index else f"The stream {name} is empty.")
+    return SampleTrace.of(name, examination, after_failure=request.failure is not None)
+
+
+def _job(value: Any, send: Send[Examination], request: Request, timeout: float) -> None:
+    # In multiprocessing's folder, which the launch removes even if this process is killed.
+    with tempfile.TemporaryDirectory(dir=multiprocessing.util.get_temp_dir(), ignore_cleanup_errors=True) as scratch:
+        send(examining.examine(subject_of(value), request, timeout, scratch))
+
+
+def _checked(subject: Subject, name: str, index: Any) -> Any:
+    """A whole number is a position. Anything else is passed on, as a sampler might give it."""
+    try:
+        length = None if subject.stream else subject.length
+    except Exception as error:
+        raise Refusal(f"len() of {name} raised {one_line(repr(error))}. Mend its __len__ first.") from None
+    if length == 0:
+        raise Refusal(f"{name} has no samples.")
+    with contextlib.suppress(TypeError):
+        index = operator.index(index)
+    if subject.stream and index is not None and (type(index) is not int or index < 0):
+        raise Refusal(f"{name} is a stream, so give a position in it: a whole number from 0.")
+    if type(index) is not int or length is None:
+        return index
+    if not -length <= index < length:
+        raise Refusal(f"{name} has {length:,} samples, so there is no sample {index}.")
+    return index % length
+
+
+def _after_failure(subject: Subject) -> Request | None:
+    """For the sample that failed in the last run, if that was of this dataset."""
+    last = session.last
+    try:
+        loader, wanted = (last and plan.of_failure(last)) or (None, None)
+    except Refusal:
+        return None
+    if not last or not loader or not wanted or wanted.index is None and not wanted.snapshot.batches:
+        return None
+    # A dataset that was made again, in the cell's subprocess or since, has another address.
+    is_alike = loader.dataset.type == type(subject.dataset).__name__ and loader.length in (None, subject.length)
+    if loader.dataset.address != hex(id(subject.dataset)) and (not is_alike or session.was_there(subject.dataset)):
+        return None
+    blamed = (each.evidence.get("samples") or [None] for each in last.run.problems if each.loader == loader.id)
+    index = wanted.index if wanted.index is not None else next(blamed, [None])[0]
+    return Request(index, failure=plan.in_samples(wanted), in_fetch=wanted.index is not None)
