@@ -15,12 +15,16 @@ from dlmagic.launch.choice import run_cell
 from dlmagic.launch.kernel import InProcessRun
 from dlmagic.record.model import Run
 from dlmagic.record.options import Options, codes
+from dlmagic.record.timing import EpochTime
 from dlmagic.supervisor.frontend import FollowUp, Frontend
 from dlmagic.supervisor.outcome import Outcome, conclude
 from dlmagic.supervisor.supervisor import Supervisor
 from dlmagic.system import limits
 from dlmagic.transport.events import Failed
 from dlmagic.view.presenter import presenter_for
+
+_NOTICEABLE_WAIT = 0.25  # seconds in an epoch; below it, a change of speed is noise
+_REMEMBERED_LOADERS = 100
 
 
 @dataclass
@@ -47,6 +51,7 @@ class Scanned:
 
 last: LastRun | None = None  # one for the process, as `dlmagic.last_run()` is
 scanned_since: Scanned | None = None  # the last scan, if no run has followed it
+_epoch_times: dict[tuple[str, str, int | None], EpochTime] = {}  # of each loader's last run, latest last
 
 
 def last_run() -> Run | None:
@@ -58,8 +63,24 @@ def current_shell() -> Any:
     return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
 
 
+def _compare_speed(run: Run) -> None:
+    """A loader is the same if its name, the type of its dataset and its length are: its cell has usually changed."""
+    timed = [
+        (each, time) for each in run.loaders if run.status == "ok" and not each.prompted and (time := each.epoch_time)
+    ]
+    keys = [(each.name, each.dataset.type, each.length) for each, _ in timed]
+    for key, (loader, time) in zip(keys, timed, strict=True):
+        earlier = _epoch_times.pop(key, None)
+        if keys.count(key) == 1:
+            _epoch_times[key] = time
+            loader.earlier = earlier if earlier and max(earlier.waiting, time.waiting) > _NOTICEABLE_WAIT else None
+    for key in list(_epoch_times)[:-_REMEMBERED_LOADERS]:
+        del _epoch_times[key]
+
+
 def _remember(latest: LastRun) -> None:
     global last, scanned_since
+    _compare_speed(latest.run)
     last, scanned_since = latest, None
     if shell := current_shell():
         raw = shell.history_manager.input_hist_raw[-1]

@@ -115,7 +115,7 @@ def _statement(loader: Loader, arguments: dict[str, str]) -> str:
     given = {key: text.replace(PRESENT, f"{name}.{key}") for key, text in arguments.items()}
     if name and not _FIXED_ONCE_MADE & given.keys() and not settings.get("persistent_workers"):
         return "\n".join(f"{name}.{key} = {text}" for key, text in given.items())
-    if not name or source.loader_type != "DataLoader" or not (loader.stream or _has_plain_sampler(loader)):
+    if not name or source.loader_type != "DataLoader" or not (loader.stream or has_plain_sampler(loader)):
         return ""
     kept = {"dataset": f"{name}.dataset", "batch_size": repr(settings.get("batch_size"))}
     plain = ("shuffle", "num_workers", "drop_last", "pin_memory", "timeout", "persistent_workers")
@@ -126,7 +126,7 @@ def _statement(loader: Loader, arguments: dict[str, str]) -> str:
     return f"{name} = DataLoader({', '.join([kept.pop('dataset'), *(f'{k}={v}' for k, v in kept.items())])})"
 
 
-def _has_plain_sampler(loader: Loader) -> bool:
+def has_plain_sampler(loader: Loader) -> bool:
     return loader.settings.get("sampler") in PLAIN_SAMPLERS and "sampler=" not in loader.source.call
 
 
@@ -206,7 +206,7 @@ def offer_leaving_out(
 ) -> bool:
     """Offer a Subset without these samples. False if that cannot work, as with a sampler made for the whole dataset."""
     bad = sorted({index for index in indices if type(index) is int})
-    if loader.stream or not loader.length or not _has_plain_sampler(loader) or not bad or len(bad) < len(set(indices)):
+    if loader.stream or not loader.length or not has_plain_sampler(loader) or not bad or len(bad) < len(set(indices)):
         return False
     # A split that is drawn again numbers its samples anew, so go by their place in what was split.
     inner = {each.index: each.inner_index for each in origins if each.path == "dataset.dataset"}

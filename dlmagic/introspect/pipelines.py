@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 from collections.abc import Iterator
 from types import BuiltinFunctionType, FunctionType, MethodType
@@ -11,6 +12,7 @@ from dlmagic.introspect import code, frames, objects
 from dlmagic.introspect.walk import Node, Walk
 
 _LONGEST = 64
+_LONGEST_NAME = 36
 
 
 class Pipeline(NamedTuple):
@@ -79,3 +81,22 @@ def name_of(step: Any) -> str:
     own = [each for each in objects.attributes(step).values() if type(each) is FunctionType and is_users(each)]
     is_wrapper = len(own) == 1 and not is_users(step) and own[0].__name__ != "<lambda>"  # such as Lambda
     return type(step).__name__ + (f"({own[0].__name__})" if is_wrapper else "")
+
+
+def name_of_operation(node: ast.AST) -> str:
+    """Such as "np.load", ".convert" or "image / 255". Empty for what is no call, subscript or operator."""
+    match node:
+        case ast.Call(ast.Attribute(attr=name) as callee):
+            text = ast.unparse(callee).removeprefix("self.")
+            return text if all(map(str.isidentifier, text.split("."))) else f".{name}"
+        case ast.Call(callee):
+            return shortened(ast.unparse(callee))
+        case ast.Subscript(first) | ast.BinOp(first) | ast.Compare(first) | ast.AugAssign(first):
+            text, start = ast.unparse(node), ast.unparse(first)
+            rest = text.removeprefix(start) if text.startswith(start) else text.removeprefix(f"({start})")
+            return shortened(text if len(text) <= _LONGEST_NAME or len(start) < 8 else f"...{rest}")
+    return ""
+
+
+def shortened(text: str, limit: int = _LONGEST_NAME) -> str:
+    return text if len(text) <= limit else f"{text[: limit - 3]}..."

@@ -38,9 +38,9 @@ _usual_interval: list[float] = []  # while it is shortened; per process, as the 
 
 
 class MonitorThread:
-    """Calls `tick(weight, flush)`. The weight is the time since the last tick, in units of the fastest."""
+    """Calls `tick(seconds, flush)`, with the seconds since the last tick."""
 
-    def __init__(self, channel: Channel, tick: Callable[[int, bool], None], flush_seconds: float = _FLUSH_SECONDS):
+    def __init__(self, channel: Channel, tick: Callable[[float, bool], None], flush_seconds: float = _FLUSH_SECONDS):
         self._stop = threading.Event()
         self._thread = threading.Thread(None, self._run, THREAD_NAME, (channel, tick, flush_seconds), daemon=True)
         self._thread.start()
@@ -50,7 +50,7 @@ class MonitorThread:
         if wait_seconds:
             self._thread.join(wait_seconds)
 
-    def _run(self, channel: Channel, tick: Callable[[int, bool], None], flush_seconds: float) -> None:
+    def _run(self, channel: Channel, tick: Callable[[float, bool], None], flush_seconds: float) -> None:
         if hasattr(signal, "pthread_sigmask"):  # a signal taken here would not interrupt the main thread's wait
             signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         guard, ticks = ErrorGuard(channel), 0
@@ -62,7 +62,7 @@ class MonitorThread:
             channel.page.slots[page.HEARTBEAT] = time.monotonic_ns()
             flush = now - flushed >= min(flush_seconds, max(_FLUSH_SECONDS, (now - began) / 2))
             with guard:
-                tick(max(1, round((now - last) / _FAST)), flush)
+                tick(now - last, flush)
             last, flushed = now, now if flush else flushed
 
 

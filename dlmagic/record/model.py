@@ -18,7 +18,7 @@ from dlmagic.record.options import StartMethod
 from dlmagic.record.samples import Content, Origin
 from dlmagic.record.secrets import redaction
 from dlmagic.record.state import Descriptor, DescriptorKind, Drift, Holding, Redefinition, Share
-from dlmagic.record.timing import Cost, Gauge, Lane, Pace
+from dlmagic.record.timing import Cost, EpochTime, Gauge, Lane, Pace, Timed
 
 MAX_LOADERS = 1_000  # a run keeps 50, and a merged job those of four ranks
 MAX_FIELDS = 6_000_000  # more than fit in the largest file when each is written out, as dlmagic writes them
@@ -237,6 +237,23 @@ class Loader:
     cost: Cost = field(default_factory=Cost)  # time spent fetching
     pace: Pace = field(default_factory=Pace)  # time that the loop spent waiting and working
     lane: Lane = field(default_factory=Lane)  # the loop's row of the timeline
+    prompted: bool = False  # a prompt held it up, so its times say nothing of its speed
+    earlier: EpochTime | None = None  # in the kernel's last run of the same loader
+
+    @property
+    def time_by_step(self) -> list[Timed]:
+        return self.cost.by_step(self.pace.transfer_seconds)
+
+    @property
+    def epoch_time(self) -> EpochTime | None:
+        """On average, and for a whole one even if the loop left it early."""
+        ended = [each.batches for each in self.passes if each.end == "exhausted"]
+        length, pace = self.epoch_length or max(ended, default=0), self.pace
+        if length < 2 or self.batches <= self.epochs or self.epochs < 1:
+            return None
+        scale = (length - 1) / (self.batches - self.epochs)
+        waiting = pace.startup_seconds / self.epochs + pace.wait_seconds * scale
+        return EpochTime(waiting + pace.work_seconds * scale, waiting)
 
     @property
     def is_forked(self) -> bool:

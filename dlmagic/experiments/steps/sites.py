@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from dlmagic.experiments.trace import instrument
+from dlmagic.introspect import pipelines
 
 WATCH, OPERATORS = "_dlmagic_watch", "_dlmagic_operators"  # looked up in builtins
 operators = SimpleNamespace(**vars(operator), key=np.s_)
@@ -25,7 +26,6 @@ _OPERATIONS: dict[type, str] = {
 _OPERATIONS |= {ast.Pow: "pow", ast.MatMult: "matmul", ast.Gt: "gt", ast.GtE: "ge", ast.Lt: "lt", ast.LtE: "le"}
 _READ_THEIR_CALLER = {"super", "locals", "globals", "vars", "dir", "eval", "exec", "breakpoint"}
 _LOOPS = (ast.For, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_LONGEST_NAME = 36
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,11 @@ class _Rewriter(ast.NodeTransformer):
     def visit(self, node: ast.AST) -> Any:
         if isinstance(node, ast.pattern | ast.arguments):
             return node
-        outer, name = self._loop, _name_of(node)
+        outer, name = self._loop, pipelines.name_of_operation(node) if _is_watched(node) else ""
         if isinstance(node, ast.FunctionDef | ast.Lambda):
             self._loop = ""
         elif isinstance(node, _LOOPS) and not outer:
-            self._loop = _short(ast.unparse(node).partition("\n")[0].rstrip(":"), 48)
+            self._loop = pipelines.shortened(ast.unparse(node).partition("\n")[0].rstrip(":"), 48)
         self.generic_visit(node)
         self._loop = outer
         return self._watched(node, name) if name else node
@@ -83,30 +83,15 @@ def _operator(name: str) -> ast.expr:
     return ast.Attribute(ast.Name(OPERATORS, ast.Load()), name, ast.Load())
 
 
-def _name_of(node: ast.AST) -> str:
-    """Empty for what is not watched."""
+def _is_watched(node: ast.AST) -> bool:
     match node:
         case ast.Call(ast.Name(name)):
-            return name * (name not in _READ_THEIR_CALLER)
-        case ast.Call(ast.Attribute(attr=name) as callee):
-            text = ast.unparse(callee).removeprefix("self.")
-            return text if all(map(str.isidentifier, text.split("."))) else f".{name}"
-        case ast.Call(callee):
-            return _short(ast.unparse(callee))
-        case ast.Subscript(first, ctx=ast.Load()):
-            pass
-        case ast.BinOp(first, op) | ast.Compare(first, [op]) | ast.AugAssign(ast.Name() as first, op):
-            if type(op) not in _OPERATIONS:
-                return ""
-        case _:
-            return ""
-    text, start = ast.unparse(node), ast.unparse(first)
-    rest = text.removeprefix(start) if text.startswith(start) else text.removeprefix(f"({start})")
-    return _short(text if len(text) <= _LONGEST_NAME or len(start) < 8 else f"...{rest}")
-
-
-def _short(text: str, limit: int = _LONGEST_NAME) -> str:
-    return text if len(text) <= limit else f"{text[: limit - 3]}..."
+            return name not in _READ_THEIR_CALLER
+        case ast.Call() | ast.Subscript(ctx=ast.Load()):
+            return True
+        case ast.BinOp(op=op) | ast.Compare(ops=[op]) | ast.AugAssign(ast.Name(), op):
+            return type(op) in _OPERATIONS
+    return False
 
 
 @functools.lru_cache(8)

@@ -1,4 +1,4 @@
-"""Where the time of fetching goes: by sample, by line of code, and in contention for cores."""
+"""Where the time of fetching goes: by sample, by step, by line of code, and in contention for cores."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from types import CodeType, FrameType
 
 from dlmagic.introspect import code, frames
 from dlmagic.probe.checks.base import Batch, Check
+from dlmagic.probe.checks.step_samples import StepSampler
 from dlmagic.record import bounded
 from dlmagic.record.timing import INDEX_BANDS, MAX_HOTSPOTS, MAX_SLOWEST, Cost, Hotspot, SlowSample
 from dlmagic.system import proc
@@ -17,6 +18,7 @@ from dlmagic.transport import events
 _SLOW_SECONDS = 0.04
 _SLOW_FACTOR = 10
 _CHEAP_SECONDS = 5e-5
+_HITS_A_SECOND = 30
 
 
 class Timing(Check):
@@ -25,6 +27,7 @@ class Timing(Check):
         self._unsent = Cost()
         self._spans: list[list[float]] = []
         self._hits: Counter[tuple[CodeType, int, str]] = Counter()
+        self.steps = StepSampler()
         self._batches = 0
         self._typical = 0.0
         self._task = threading.get_native_id()
@@ -83,8 +86,11 @@ class Timing(Check):
                     cost.slowest.append(SlowSample(batch.locate(position), seconds))
         return typical
 
-    def add_stack(self, frame: FrameType | None, weight: int) -> None:
-        """Count a stack sample against the user's innermost frame, or failing that the innermost of all."""
+    def add_stack(self, frame: FrameType | None, seconds: float) -> None:
+        """Count a stack sample against its step, and against the user's innermost frame or else the innermost."""
+        if step := self.steps.step_at(frame):
+            step.stacks, step.seconds = 1, seconds
+            self._unsent.add_step(step)
         innermost, inside = frame, ""
         while frame and not code.is_user_file(frame.f_code.co_filename):
             if frame.f_code.co_name == "fetch" and frame.f_code.co_filename.endswith("fetch.py"):
@@ -94,7 +100,7 @@ class Timing(Check):
                 inside = getattr(frame.f_code, "co_qualname", frame.f_code.co_name)
             frame = frame.f_back
         if frame and not code.is_own_file(frame.f_code.co_filename):
-            self._hits[frame.f_code, frame.f_lineno or 0, inside] += weight
+            self._hits[frame.f_code, frame.f_lineno or 0, inside] += max(1, round(seconds * _HITS_A_SECOND))
 
     def measure_contention(self) -> None:
         """Measure native threads' time and waits for a core. Only for a worker, where all threads serve the loader."""

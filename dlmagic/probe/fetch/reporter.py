@@ -59,6 +59,8 @@ class FetchReporter:
             self.epoch = (lambda: epoch) if resources else weakref.ref(epoch)
             first, self._latest = not self._latest[1], (number, share)
             walk = epoch.walk()
+            if first or detailed:
+                self.timing.steps.learn(walk)
             for cls in EpochCheck.__subclasses__():
                 if detailed or not cls.detailed_only:
                     epoch.checks.append(cls(epoch, walk))

@@ -141,7 +141,7 @@ def _run_worker(invitation: events.Invitation, target: Callable[..., None], /, *
         link.page.slots[page.PHASE] = page.IDLE
         stalls, thread = monitor.StallWatch(link), threading.get_ident()
 
-        def tick(weight: int, flush: bool) -> None:
+        def tick(seconds: float, flush: bool) -> None:
             if link.page.slots[page.ORDER] == page.CARRY_ON:
                 stalls.check(thread, None, None)
             else:

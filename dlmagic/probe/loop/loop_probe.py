@@ -17,6 +17,7 @@ from dlmagic.introspect import code, descriptors, frames, holdings, objects, ori
 from dlmagic.introspect.walk import Walk
 from dlmagic.probe import monitor, postmortem
 from dlmagic.probe.budget import Budget
+from dlmagic.probe.checks import step_samples
 from dlmagic.probe.error_guard import ErrorGuard
 from dlmagic.probe.loop import loader_source
 from dlmagic.probe.loop.batch_use import BatchUse
@@ -166,16 +167,19 @@ class LoopProbe:
     def _watches(self) -> list[LoaderWatch]:
         return [watch for _, watch in list(self._loaders.values())]
 
-    def _tick(self, weight: int, flush: bool) -> None:
+    def _tick(self, seconds: float, flush: bool) -> None:
         slots, watches = self.channel.page.slots, self._watches()
         fetching = next((r for watch in watches for r in watch.reporters if r.fetching), None)
         thread = (fetching and fetching.fetching) or next(iter(list(self._waits)), self.thread)
         frame = sys._current_frames().get(thread)
         if fetching:
-            fetching.timing.add_stack(frame, weight)
+            fetching.timing.add_stack(frame, seconds)
             progress: Any = (fetching.fetches, slots[page.INDEX])
         elif slots[page.WAITING_SINCE]:
-            progress = slots[page.WAITING_SINCE]
+            progress, awaited = slots[page.WAITING_SINCE], slots[page.WAITING_FOR]
+            for watch in watches:
+                if watch.id == awaited and step_samples.is_receiving(frame):
+                    watch.pace.transfer_seconds += seconds
         else:
             progress = (waiting, self._batches) if (waiting := _waiting_for_lost_threads(frame)) else None
         del frame

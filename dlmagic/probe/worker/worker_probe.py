@@ -191,7 +191,7 @@ class WorkerProbe:
                 self.channel.send(events.ExitCalled(frames.describe_stack(frames.live_stack(sys._getframe()))))
         original(status)
 
-    def _tick(self, weight: int, flush: bool) -> None:
+    def _tick(self, seconds: float, flush: bool) -> None:
         reporter, slots = self.reporter, self.channel.page.slots
         if slots[page.ORDER] == page.QUIT:
             reporter.end_epoch()
@@ -200,7 +200,7 @@ class WorkerProbe:
             self._detach()
             return
         if reporter.fetching:
-            reporter.timing.add_stack(sys._current_frames().get(self._thread), weight)
+            reporter.timing.add_stack(sys._current_frames().get(self._thread), seconds)
         working = slots[page.PHASE] < page.IDLE
         progress = (reporter.fetches, slots[page.INDEX], slots[page.PHASE]) if working else None
         self._stalls.check(self._thread, progress, reporter)

@@ -1,13 +1,13 @@
-"""The small print: notes, how the cell was launched, and what was and was not checked."""
+"""The small print: notes, changes of speed, how the cell was launched, and what was and was not checked."""
 
 from __future__ import annotations
 
 from dlmagic import wording
 from dlmagic.record.model import Finding, Loader, Run
-from dlmagic.view.nodes import ByOutput, Fold, Node, Stack, aside, stack
-from dlmagic.view.safe import one_line
+from dlmagic.view.nodes import ByOutput, Fold, Node, Paragraph, Stack, aside, stack
+from dlmagic.view.safe import loader_name, one_line
 from dlmagic.view.sections.findings import prose
-from dlmagic.view.sections.scope import Scope
+from dlmagic.view.sections.scope import Scope, split_loaders
 
 _LAUNCHES = {"fork": "a fork of the kernel", "fresh": "a new interpreter", "kernel": "no subprocess"}
 
@@ -40,6 +40,20 @@ def coverage(loaders: list[Loader]) -> str:
     return f"Of {wording.counted(samples, 'sample')}, {compared:,} checked for type and shape, {scanned:,} for NaN."
 
 
+def _speed_change(loader: Loader) -> Node | None:
+    now, before = loader.epoch_time, loader.earlier
+    if not now or not before or min(now.seconds, before.seconds) <= 0:
+        return None
+    ratio, seconds = max(now.seconds / before.seconds, before.seconds / now.seconds), wording.duration
+    change = (
+        f"{ratio:.1f} times as {'fast' if now.seconds < before.seconds else 'slow'}" if ratio > 1.2 else "about as fast"
+    )
+    return Paragraph(
+        f"An epoch of {loader_name(loader)} is {change} as in its last run: {seconds(now.seconds)} against "
+        f"{seconds(before.seconds)}, of which the loop waits {seconds(now.waiting)} against {seconds(before.waiting)}."
+    )
+
+
 def _note(note: Finding) -> Node | None:
     title = f"Note: {one_line(note.title, 600)} ({one_line(note.code)})"
     more = prose(f"{note.detail}\n{note.fix}")
@@ -52,6 +66,7 @@ def node(scope: Scope) -> Stack:
     unchecked = "; ".join(one_line(check, 400).rstrip(".") for check in run.unchecked)
     omitted = wording.counted(run.loaders_omitted, "more loader")
     return stack(
+        stack(*map(_speed_change, split_loaders(run)[0])),
         stack(*(_note(finding) for finding in run.findings if finding.severity == "info"), style="notes"),
         aside(_kept(run)),
         ByOutput(html=aside(launch(run)), plain=checks) if run.status == "running" else checks,  # the counts would tick

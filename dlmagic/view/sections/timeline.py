@@ -1,4 +1,4 @@
-"""The timeline: a lane for the loop and one for each worker."""
+"""The timeline: a lane for the loop and one for each worker, and where the time of a sample goes."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from dlmagic.view.safe import one_line
 from dlmagic.view.sections.scope import in_trouble
 
 _LEGEND = "Thin: starting. Block: fetching or waiting, paler if only part of the time. Dashed: stalled."
+_MOST_STEPS = 10
 
 
 def _stretches(spans: list[list[float]]) -> list[Stretch]:
@@ -56,4 +57,21 @@ def node(run: Run, loader: Loader) -> Stack:
         startup = wording.duration(sum(s.end - s.start for s in starting)) if starting else ""
         rows.append(dict(zip(columns, [label, Cell(picture=picture), startup, busy and f"{verb} {busy}"], strict=True)))
     origin = f" The axis starts {wording.duration(window.start)} into the run." if window.start >= 1 else ""
-    return stack(table(rows), aside(_LEGEND + origin), style="timeline")
+    return stack(stack(table(rows), aside(_LEGEND + origin), style="timeline"), _steps(loader))
+
+
+def _steps(loader: Loader) -> Stack | None:
+    rows: list[Row] = [
+        {
+            Column("Step", "code"): one_line(step.label, 80),
+            Column("Given"): step.input,
+            Column("Per sample", "number"): wording.duration(seconds / max(1, loader.cost.samples)),
+            Column("Share", "meter"): Cell(
+                wording.percent(share, 1), picture=charts.comparison_bar(share, 1, charts.BLUE)
+            ),
+        }
+        for step, seconds, share in loader.time_by_step[:_MOST_STEPS]
+        if share >= 0.01
+    ]
+    stacks = wording.counted(sum(step.stacks for step in loader.cost.steps), "stack sample")
+    return stack(table(rows).without_empty_columns(), aside(f"Estimated from {stacks}.")) if rows else None

@@ -7,7 +7,7 @@ from collections import Counter
 from itertools import pairwise
 
 from dlmagic import wording
-from dlmagic.diagnose import facts, fixes, phrases
+from dlmagic.diagnose import facts, fixes, phrases, slow_steps
 from dlmagic.diagnose.rule import SLOWNESS, loader_rule
 from dlmagic.record.faults import Frame
 from dlmagic.record.model import Finding, Loader, Run
@@ -51,10 +51,11 @@ def _typical_seconds(cost: Cost) -> float:
     return statistics.median(cost.per_sample) if cost.per_sample else 0.0
 
 
-def _hotspot(cost: Cost) -> tuple[Frame | None, str]:
-    """The function with the most stack samples, and a sentence about it."""
+def _hotspot(loader: Loader) -> tuple[Frame | None, str]:
+    """The function with the most stack samples, and sentences about the slowest steps and the user's slowest line."""
+    cost, steps = loader.cost, slow_steps.breakdown(loader)
     if not cost.hotspots:
-        return None, ""
+        return None, steps
     by_function: Counter[str] = Counter()
     for spot in cost.hotspots:
         by_function[phrases.function(spot.frame)] += spot.hits
@@ -62,6 +63,10 @@ def _hotspot(cost: Cost) -> tuple[Frame | None, str]:
     spot = next(spot for spot in cost.hotspots if phrases.function(spot.frame) == name)
     share, line = wording.percent(hits, by_function.total()), f"{spot.frame.place}: `{spot.frame.source}`"
     inside = f", mostly inside {spot.inside}" if spot.inside else ""
+    if steps:
+        return spot.frame, steps + f" Most of the time passes in {name} ({line})." * (
+            spot.frame.user and hits > by_function.total() / 2
+        )
     return spot.frame, f" {share} of the fetching time is in {name} ({line}){inside}."
 
 
@@ -82,7 +87,7 @@ def waiting(run: Run, loader: Loader) -> Finding | None:
     share, typical = pace.wait_seconds / (pace.wait_seconds + pace.work_seconds), _typical_seconds(cost)
     waited = f"The loop waited {wording.duration(pace.wait_seconds)} for {loader.name}"
     waited += f", {wording.percent(share, 1)} of its time."
-    where, hot = _hotspot(cost)
+    where, hot = _hotspot(loader)
     evidence = {"wait_seconds": round(pace.wait_seconds, 3), "wait_share": round(share, 3), "sample_seconds": typical}
     outliers = [slow for slow in cost.slowest if slow.seconds > max(0.1, 20 * typical)]
     # A sample that waits for another loader is not itself slow.
@@ -104,11 +109,12 @@ def waiting(run: Run, loader: Loader) -> Finding | None:
         return fixes.suggest_scan(finding, loader, "the slowest")
     # On a crowded machine even handing a ready batch over takes a while, and that is not the loader's doing.
     fetching = cost.seconds / max(1, len(loader.workers)) > 0.5 * pace.wait_seconds
-    heavy = loader.batch_bytes > 8 << 20 or loader.batch_tensors > 32
+    heavy = loader.batch_bytes > 8 << 20 or loader.batch_tensors > 32 or pace.transfer_seconds > 0.7 * pace.wait_seconds
     if not (fetching or heavy) or not _waits(run, loader, _lost_to_others(run, loader)):
         return None
     finding = Finding("loader-bound", "warning", waited, evidence=evidence, where=where)
     finding.evidence["subject"] = f"{loader.name} at {loader.source.iterated and loader.source.iterated.place}"
+    finding.evidence["steps"] = {each.step.label: round(each.share, 3) for each in loader.time_by_step[:8]}
     name = phrases.function(where) if where else "the dataset"
     if inner:
         finding.detail = (
@@ -120,17 +126,17 @@ def waiting(run: Run, loader: Loader) -> Finding | None:
         first, last = map(wording.duration, growth)
         finding.detail = f"The cost grows with the index, from {first} for the first samples to {last} for the last."
         finding.fix = f"{name} starts from the beginning for every sample. Build an index of offsets once, and seek."
-    elif cost.collate_seconds > cost.seconds / 2:
-        each = wording.duration(cost.collate_seconds / max(1, loader.batches))
-        finding.detail = f"Most of it goes into collating: {each} a batch."
-        finding.fix = f"Make {name} cheaper, or move its work to the batch on the device."
-        fixes.suggest_tune(finding, loader)
     else:
-        finding.detail = f"All samples cost about the same, {wording.duration(typical)} each."
-        if where and where.user:
-            finding.fix = f"Make {name} cheaper: do once in __init__ what it repeats for every sample. "
-        finding.fix += "Add workers if cores are free." if loader.workers else "Use workers."
-        fixes.suggest_tune(finding, loader)
+        each = wording.duration((cost.seconds + pace.transfer_seconds) / max(1, cost.samples))
+        finding.detail, hot = f"A sample takes {each}.{hot}", ""
+        slow_steps.advise(finding, loader)
+        if not finding.fix and where and where.user:
+            finding.fix = f"Make {name} cheaper: do once in __init__ what it repeats for every sample."
+        if not finding.edit:
+            fixes.append(
+                finding, "Add workers if cores are free." * fetching if loader.workers else "Workers would help."
+            )
+            fixes.suggest_tune(finding, loader)
     finding.detail += hot
     if not _loop_works(loader):
         finding.severity = "info"
@@ -175,7 +181,7 @@ def oversubscription(run: Run, loader: Loader) -> Finding | None:
     contended = cost.pool_seconds > 0.4 * (cost.seconds - ready) and ready > 0.25 * cost.seconds
     if workers < 2 or threads < 2 or workers * threads <= cores or not contended or not _waits(run, loader):
         return None
-    (where, hot), pools = _hotspot(cost), wording.listed(cost.pools)
+    (where, hot), pools = _hotspot(loader), wording.listed(cost.pools)
     finding = Finding("oversubscription", "warning", where=where)
     finding.evidence = {"pools": cost.pools, "cores": cores, "ready_seconds": round(ready, 3)}
     finding.title = f"{workers} workers each run {threads} {pools} threads, on {wording.counted(cores, 'core')}."
