@@ -139,6 +139,7 @@ class Watch:
 
     def __init__(self, shell: Any, reason: str, ignore: list[str]) -> None:
         self._frontend, self._reason = _PresentingFrontend(shell, quiet=True), reason
+        self._frontend.prompts = "plain"
         self._options = Options(no_follow_up=True, ignore=ignore)
 
     def __enter__(self) -> Run:

@@ -11,6 +11,9 @@ from dlmagic.diagnose.rule import SLOWNESS, SYMPTOMS, failure_rule, loader_rule,
 from dlmagic.record.incidents import incident_of
 from dlmagic.record.model import SEVERITIES, Finding, Run, internal_error
 
+_FROM_A_PROMPT = ("BdbQuit", "LaunchError", "StdinNotImplementedError")  # the user has quit, or cannot be asked
+_OF_SPEED = (*SLOWNESS, "oversubscription")
+
 for _module in pkgutil.walk_packages(rules.__path__, f"{rules.__name__}."):
     importlib.import_module(_module.name)
 
@@ -21,14 +24,16 @@ def diagnose(run: Run) -> list[Finding]:
     bugs: list[Finding] = []
     for loader in sorted(run.loaders, key=lambda loader: not loader.fatal):
         try:
-            failure = list(itertools.islice(failure_rule.findings(bugs, run, loader, incident_of(run, loader)), 1))
+            incident = incident_of(run, loader)
+            is_prompts = run.prompt or (incident and incident.root.type in _FROM_A_PROMPT and loader.prompted)
+            failure = list(itertools.islice(failure_rule.findings(bugs, run, loader, incident), 0 if is_prompts else 1))
         except Exception as error:  # in the search for the incident, which must not fail the cell either
             failure, bugs = [], [*bugs, internal_error("A rule", error)]
         if failure and loader.follow_up and loader.follow_up.scope:
             failure[0].evidence["scope"] = loader.follow_up.scope
         for finding in (*failure, *loader_rule.findings(bugs, run, loader)):
             finding.loader = loader.id
-            findings.append(finding)
+            findings += [finding] * (not loader.prompted or finding.code not in _OF_SPEED)
     findings = [each for each in (*findings, *run_rule.findings(bugs, run)) if not run.ignores(each)]
     findings = _merge_repeats(_fold_symptoms(findings))
     findings.sort(key=lambda finding: (SEVERITIES.index(finding.severity), finding.code in SLOWNESS))

@@ -24,6 +24,7 @@ import numpy as np
 from dlmagic.experiments.subject import Subject, as_worker, take_private_positions
 from dlmagic.introspect import frames
 from dlmagic.launch.pickling.definitions import DefinitionPickler
+from dlmagic.probe import prompts
 from dlmagic.record.faults import Frame, innermost_user_frame
 from dlmagic.supervisor.dumps import Dump
 from dlmagic.supervisor.processes import signal_name
@@ -228,6 +229,7 @@ def _serve(link: Any, first: range, log: str, payload: Any, number: int, size: i
 
     try:
         _send_output_to(log)
+        prompts.skip_breakpoints(Patches())
         if isinstance(payload, bytes):
             payload = pickle.loads(payload)
         else:

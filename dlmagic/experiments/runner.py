@@ -43,6 +43,8 @@ _SECONDS_BETWEEN_LOG_LINES = 10.0
 class Runner(Frontend):
     """Runs jobs through the launch that a cell would get. Its progress line ends with the `with` block."""
 
+    prompts = "skip"
+
     def __init__(self, shell: Any, options: Options, status: Callable[[], str] | None = None) -> None:
         """`options.timeout` limits each wait for a loader. `status` gives the progress line while a job runs."""
         super().__init__(shell)

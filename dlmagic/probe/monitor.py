@@ -34,6 +34,7 @@ _FLUSH_SECONDS = 0.4
 _SHORT_INTERVAL = 50e-6
 _LONGEST_PAUSE = 0.008
 _GOLDEN_RATIO = 0.618034  # spreads the pauses evenly, and no random number is drawn
+_PROMPTS = ("interaction", "_on_interaction", "do_wait_suspend", "_input_request")  # pdb, ours, debugpy, ipykernel
 _usual_interval: list[float] = []  # while it is shortened; per process, as the interpreter's setting is
 
 
@@ -97,12 +98,14 @@ class StallWatch:
         self._since = self._next_report = time.monotonic()
         self._cpu = time.process_time() - time.thread_time()
         self._requests = 0
-        self._reported = False
+        self._reported = self._at_prompt = False
 
     def check(self, thread: int, progress: Any, reporter: FetchReporter | None) -> None:
         """Call it at each tick. `progress` changes whenever the thread gets on, and is None while it is idle."""
         now, shared = time.monotonic(), self._channel.page
         requests = shared.slots[page.STACK_REQUESTS]
+        if progress is not None and (shared.is_prompt_open or self._is_at_prompt(thread)):
+            progress = None
         if progress is None or progress != self._progress:
             self._progress, self._since, self._next_report = progress, now, now + STALL_SECONDS
             self._cpu = time.process_time() - time.thread_time()
@@ -121,6 +124,16 @@ class StallWatch:
         if reporter and (epoch := reporter.epoch()) and stall.phase == "fetch" and shared.index is not None:
             stall.sample = epoch.locate(shared.index)
         self._channel.send(events.Stalled(stall, requests))
+
+    def _is_at_prompt(self, thread: int) -> bool:
+        """Such as another debugger's, or one that waits for its turn."""
+        frame = sys._current_frames().get(thread)
+        while frame and (frame.f_code.co_name not in _PROMPTS or code.is_user_file(frame.f_code.co_filename)):
+            frame = frame.f_back
+        was, self._at_prompt = self._at_prompt, frame is not None
+        if frame and not was:
+            self._channel.send(events.PromptSeen())
+        return self._at_prompt
 
 
 def _describe(thread: int, reporter: FetchReporter | None) -> Stall:

@@ -242,7 +242,7 @@ class Loader:
 
     @property
     def time_by_step(self) -> list[Timed]:
-        return self.cost.by_step(self.pace.transfer_seconds)
+        return [] if self.prompted else self.cost.by_step(self.pace.transfer_seconds)
 
     @property
     def epoch_time(self) -> EpochTime | None:
@@ -314,6 +314,8 @@ class Run:
     launch_reason: str = ""
     seconds: float = 0.0
     launch_seconds: float = 0.0  # the part of them before the cell began
+    prompt_seconds: float = 0.0  # and the part at prompts
+    prompt: str = ""  # who is at one, or was when the run was interrupted, such as "worker 0"
     environment: Environment = field(default_factory=Environment)
     error: Error | None = None
     loaders: list[Loader] = field(default_factory=list)

@@ -65,6 +65,7 @@ class RunEnding(abc.ABC):
             self.step()
         if not self.main.latest(CodeEnded):  # its process has gone, and may have said more first
             self.drain()
+        self.supervisor.turns.end()
         ended = self.main.latest(CodeEnded)
         if ended and ended.failed:
             self.locate_busy_workers()

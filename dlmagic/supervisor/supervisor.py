@@ -21,6 +21,7 @@ from dlmagic.record.options import Options
 from dlmagic.supervisor import meter
 from dlmagic.supervisor.frontend import JUPYTER_OUTPUT_LIMIT, Frontend, JobCall, WorkerOutput
 from dlmagic.supervisor.processes import WatchedProcess, WatchedWorker
+from dlmagic.supervisor.prompts import Turns
 from dlmagic.supervisor.recorder import Recorder
 from dlmagic.system import limits
 from dlmagic.transport import events, page
@@ -78,7 +79,10 @@ class Supervisor:
         self.hub = Hub(self)
         is_script = launch in ("script", "notebook")
         detachable = is_script or launch == "kernel"  # a script's exit handlers run after its workers are let go
-        self.invitation = Invitation(self.hub.address, self.hub.token, self.recorder.began, detachable)
+        self.invitation = Invitation(
+            self.hub.address, self.hub.token, self.recorder.began, detachable, frontend.prompts
+        )
+        self.turns = Turns(self.run, frontend, self.hub.wake)
         self.may_signal: Callable[[int], bool] = lambda pid: False  # the launch knows which processes are its own
         self.receive_job_message: Callable[[bytes], None] | None = None  # set while the follow-up runs
         self.muted = False  # drops what the main process prints while it is being killed
@@ -116,6 +120,8 @@ class Supervisor:
                 self.receive_job_message(base64.b64decode(pickled))
             case events.JobMessage():
                 self.frontend.job_message(event)
+            case events.PromptEvent():
+                self.turns.apply(self._processes[peer], event)
             case events.CellCompiled():
                 self.run.launch_seconds = self.run.launch_seconds or round(time.monotonic() - self.recorder.began, 3)
                 _remember_source(event, self.frontend.shell)
@@ -133,7 +139,7 @@ class Supervisor:
             return
         text = watched.add_output(fd, data)
         if isinstance(watched, WatchedWorker):
-            self._worker_output.add(f"worker {watched.worker.id}", fd, text)
+            self._worker_output.add(f"worker {watched.worker.id}", fd, text, is_wanted=watched is self.turns.holder)
         elif text:
             self.frontend.write(fd, text)
 
@@ -158,9 +164,14 @@ class Supervisor:
         ready = self.hub.wait(max(0.0, min(timeout, self._next_tick - time.monotonic())))
         with _handling:
             self.hub.handle(ready)
+            self.turns.advance(self.connected, self._show_all_output)
         if time.monotonic() >= self._next_tick:
             self._tick()
         return bool(ready)
+
+    def _show_all_output(self) -> None:
+        self.hub.handle(self.hub.wait(0))
+        self._worker_output.flush(held_too=True)
 
     def step_until(self, condition: Callable[[], object], seconds: float) -> bool:
         deadline = time.monotonic() + seconds
@@ -182,9 +193,11 @@ class Supervisor:
         return [each for each in self.connected() if isinstance(each, WatchedWorker)]
 
     def waiting(self) -> float:
-        """Seconds that the loop has been waiting for a loader."""
+        """Seconds that the loop has been waiting for a loader, since any prompt."""
         since = self.recorder.main.page.slots[page.WAITING_SINCE]
-        return max(0.0, (time.monotonic_ns() - since) / 1e9) if since else 0.0
+        if not since or self.turns.holder:
+            return 0.0
+        return max(0.0, (time.monotonic_ns() - max(since, self.turns.resumed)) / 1e9)
 
     def timed_out(self) -> bool:
         """Whether the loop has waited past --timeout, or even with none, for a thread pool that the fork lost."""
@@ -195,6 +208,7 @@ class Supervisor:
 
     def freeze(self) -> None:
         """Keep the live processes in the record as they are now, whatever ending them does to them."""
+        self.turns.end()
         self._refresh()
         for watched in (self.recorder.main, *self.recorder.workers()):
             watched.frozen = watched.frozen or (not watched.left and watched.process.exit_code is None)
@@ -278,12 +292,14 @@ class Supervisor:
 
     def finish(self, status: RunStatus) -> None:
         """Stop listening, and make the record final."""
+        self.turns.end()
         self.hub.close()
         self._worker_output.flush(everything=True)
         for watched in self.recorder.workers():
             watched.left = True
         self._refresh()
         self.run.status = status
+        self.run.prompt *= status == "interrupted"
         talkative = [slot for slot in self.recorder.slots() if any(text.head for text in slot.streams.texts.values())]
         for slot in talkative:
             slot.streams.write_to(slot.shown().worker, _ALL_STREAMS_KEEP // (4 * len(talkative)))

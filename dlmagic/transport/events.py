@@ -14,6 +14,8 @@ from dlmagic.record.timing import Cost, Gauge, Lane, Pace
 # How long the kernel waits for a step of a subprocess's shutdown: "long" for what an interpreter would wait for,
 # "brief" for the rest, "own" for dlmagic's own work, and "unlimited" for --keep.
 ShutdownWait = Literal["long", "brief", "own", "unlimited"]
+# What becomes of input() and breakpoints: the user is asked, breakpoints are skipped, or dlmagic leaves both alone.
+PromptMode = Literal["ask", "skip", "plain"]
 
 
 @dataclass
@@ -24,6 +26,7 @@ class Invitation:
     token: str = ""
     began: float = 0.0  # time.monotonic() at the run's start
     detachable: bool = False  # workers may go on after the run, so they must be able to get their own streams back
+    prompts: PromptMode = "plain"
     loader: int = 0  # the rest is for whoever fetches
     worker: int | None = None
     generation: int = 0  # counts the times that this loader's workers were started
@@ -154,6 +157,36 @@ class FailureLost(Event):
 
     serial: int
     error: Error
+
+
+# From a process that wants the user.
+
+
+class PromptEvent(Event):
+    """The supervisor answers on the process's page."""
+
+
+@dataclass
+class PromptOpened(PromptEvent):
+    """It waits for its turn."""
+
+
+@dataclass
+class InputWanted(PromptEvent):
+    """Or the next part of the answer."""
+
+    prompt: str
+    is_secret: bool
+
+
+@dataclass
+class PromptClosed(PromptEvent):
+    how: Literal["done", "stepping", "quit", "interrupted"]
+
+
+@dataclass
+class PromptSeen(PromptEvent):
+    """It was seen at a prompt that dlmagic has no part in."""
 
 
 # From the loop's process, about its workers.

@@ -27,14 +27,20 @@ QUESTION_LOADER = 9  # a loader's id plus 1, to ask the loop's process about one
 QUESTION_INDEX = 10
 DEATHS_HEARD = 11  # of those that the loop's process has reported; any question about them has been asked
 JOB = 12  # the number of the follow-up's job whose file is named in JOB_TEXT
+PROMPTS = 13  # counts each opening and each closing of a prompt, in any process of the run
+TURN = 14  # this process's, at the prompt
+ANSWER = 15  # what ANSWER_TEXT holds
 
 NO_MORE_JOBS = -1
 NO_INDEX, NUMBER_INDEX, TEXT_INDEX = range(3)
 PHASES: tuple[Phase, ...] = ("start", "init", "iter", "fetch", "collate", "idle", "done")
 START, INIT, ITER, FETCH, COLLATE, IDLE, DONE = range(len(PHASES))
 CARRY_ON, DETACH, REJOIN, QUIT = range(4)
+NOT_YET, GRANTED, REFUSED = range(3)
+PART, LAST_PART, END_OF_INPUT, NO_INPUT = range(1, 5)
 
 INDEX_TEXT = slice(256, 512)
+ANSWER_TEXT = slice(512, 1024)  # a part of a JSON string
 INVITATION_TEXT = JOB_TEXT = slice(1024, SIZE)  # a worker's; the main process's
 
 
@@ -73,6 +79,10 @@ class Page:
         if form == NO_INDEX:
             return None
         return self.slots[INDEX] if form == NUMBER_INDEX else self.read_text(INDEX_TEXT)
+
+    @property
+    def is_prompt_open(self) -> bool:
+        return bool(self.slots[PROMPTS] % 2)
 
     @property
     def phase(self) -> Phase:

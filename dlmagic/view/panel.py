@@ -148,6 +148,7 @@ def _urgent_facts(run: Run) -> Hashable:
     workers = ((loader, worker) for loader in run.loaders for worker in loader.workers)
     return (
         run.status,
+        run.prompt,
         bool(run.loaders),
         bool(run.process.stall and run.process.stall.seconds >= STALL_SECONDS),
         tuple((finding.code, finding.severity, finding.loader) for finding in run.findings),

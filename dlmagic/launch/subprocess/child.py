@@ -14,14 +14,13 @@ import signal
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from dlmagic.errors import LaunchError
 from dlmagic.launch.cell import Cell, execute
 from dlmagic.launch.keep import reminder, sending
 from dlmagic.launch.keep.receiving import Handover
 from dlmagic.launch.reach import writers
 from dlmagic.launch.subprocess import throwaway
 from dlmagic.launch.subprocess.shutdown import Shutdown
-from dlmagic.probe import hooks, monitor
+from dlmagic.probe import hooks, monitor, prompts
 from dlmagic.probe.loop.loop_probe import LoopProbe
 from dlmagic.record.model import Finding
 from dlmagic.record.options import Options
@@ -44,7 +43,7 @@ def run(
     """Run the cell under the probe, report, and exit. `kernel_files` are flushed, and stay open."""
     patches, namespace = Patches(), shell.user_ns
     streams.divert(lambda fd, text: _print(channel, fd, text), patches)
-    builtins.input = getpass.getpass = _refuse_input
+    builtins.input = getpass.getpass = prompts.refuse_input  # the probe asks for this process, and not for its forks
     signal.signal(signal.SIGINT, signal.default_int_handler)
     monitor.dump_stacks_to(channel)
     probe = LoopProbe(channel, invitation, options)
@@ -86,12 +85,6 @@ def _print(channel: Channel, fd: int, text: str) -> None:
         streams.write_descriptor(fd, text)
 
 
-def _refuse_input(*args: Any, **kwargs: Any) -> NoReturn:
-    raise LaunchError(
-        "input() cannot reach the notebook from dlmagic's subprocess. Ask in an earlier cell, or use --launch kernel."
-    )
-
-
 def forward_jupyter_messages(kernel: Any, channel: Channel, number: int | None) -> None:
     """Send displays, results and widgets' messages through the channel: the kernel's sockets do not work here."""
     session = kernel.session
@@ -108,5 +101,7 @@ def forward_jupyter_messages(kernel: Any, channel: Channel, number: int | None) 
         channel.send(events.JupyterMessage(message, content, json.loads(session.pack(metadata or {})), encoded))
 
     session.send = send
+    # For references to the kernel's own input() that earlier cells took.
+    kernel._input_request = lambda prompt, *_, password=False: (getpass.getpass if password else input)(prompt)
     # For a top-level await: the kernel's own loop is running, in the kernel.
     kernel.shell.loop_runner = asyncio.run

@@ -19,9 +19,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from dlmagic.launch.subprocess import process_group
+from dlmagic.probe import prompts
 from dlmagic.probe.error_guard import ErrorGuard
 from dlmagic.record.model import internal_error
 from dlmagic.system import fds, forks, proc
+from dlmagic.system.patching import Patches
 from dlmagic.transport import events, page
 from dlmagic.transport.channel import Channel
 
@@ -61,6 +63,7 @@ def run(job: bytes, error: BaseException, send: Callable[[bytes], None], goes_on
             fds.close_inherited()
             process_group.lead_group(lifeline)
             signal.signal(signal.SIGINT, signal.SIG_IGN)
+            prompts.skip_breakpoints(Patches())
             fds.own_descriptors.add(sender.fileno())
             try:
                 pickle.loads(job)(error, scratch, sender.send)

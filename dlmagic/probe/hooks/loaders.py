@@ -19,6 +19,7 @@ from dlmagic.probe.loop.loader_source import creation_site
 from dlmagic.probe.loop.loop_probe import LoopProbe
 from dlmagic.probe.worker import worker_probe
 from dlmagic.system.patching import Patches, family
+from dlmagic.transport import page
 
 
 def install(patches: Patches) -> None:
@@ -37,6 +38,8 @@ def install(patches: Patches) -> None:
     for cls in family(_BaseDataLoaderIter):
         if "_shutdown_workers" in vars(cls):
             patches.wrap(cls, "_shutdown_workers", _iterator_shutdown)
+        if "_try_get_data" in vars(cls):
+            patches.wrap(cls, "_try_get_data", _iterator_poll)
     patches.wrap(sys.modules["torch.autograd"], "backward", _backward)
     patches.wrap(DataLoader, "__init__", _loader_init)
     patches.set(DataLoader, "__init_subclass__", classmethod(init_subclass))
@@ -131,12 +134,26 @@ def _iterator_next(original: Callable[[Any], Any], iterator: Any) -> Any:
     return watch.next(original, iterator) if watch else original(iterator)
 
 
+def _iterator_poll(original: Callable[..., tuple[bool, Any]], iterator: Any, *args: Any, **kwargs: Any) -> Any:
+    """Start the loader's own timeout again after a prompt."""
+    __tracebackhide__ = True
+    if not iterator._timeout or not (watch := state.watch_of(iterator)):
+        return original(iterator, *args, **kwargs)
+    slots = watch.probe.channel.page.slots
+    while True:
+        before, result = slots[page.PROMPTS], original(iterator, *args, **kwargs)
+        if result[0] or (slots[page.PROMPTS] == before and not before % 2):
+            return result
+
+
 def _iterator_shutdown(original: Callable[[Any], None], iterator: Any) -> None:
     """Count the ending of a dropped iterator's workers as waiting, and not as the loop's own work."""
     __tracebackhide__ = True
     if not (watch := state.watch_of(iterator)):
         return original(iterator)
     watched, start = watch.loader, perf_counter()
+    if done := vars(iterator).get("_workers_done_event"):  # torch would kill a worker under the user's hands
+        watch.probe.prompts.wait_for_others(done.set)
     original(iterator)
     if not watch.probe.is_waiting():
         watch.probe.waited += perf_counter() - start

@@ -25,6 +25,7 @@ from dlmagic.probe.loop.loader_source import CallSite
 from dlmagic.probe.loop.loader_watch import LoaderWatch
 from dlmagic.probe.loop.overrides import Overrides
 from dlmagic.probe.loop.worker_processes import WorkerProcesses
+from dlmagic.probe.prompts import Prompts
 from dlmagic.probe.resources import UsageMeter
 from dlmagic.record.codes import FindingCode
 from dlmagic.record.model import Environment, Finding, Loader
@@ -51,6 +52,7 @@ class LoopProbe:
         self.detached_pages: dict[int, page.Page] = {}  # of workers that outlive the run, by PID, to invite them again
         self.workers = WorkerProcesses(channel, self._locate)
         self.use = BatchUse(self._watches)
+        self.prompts = Prompts(channel, invitation)
         self.waited = 0.0
         self._loaders: dict[tuple[Any, ...], tuple[Callable[[], Any] | None, LoaderWatch]] = {}
         self._loader_count = self._batches = 0
@@ -192,6 +194,7 @@ class LoopProbe:
 
     def close(self, error: BaseException | None) -> None:
         self.open = False
+        self.prompts.close()
         self.use.stop_listening()
         self._monitor.stop(wait_seconds=2)
         objects.release_snapshots()

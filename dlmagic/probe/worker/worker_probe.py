@@ -13,12 +13,13 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from dlmagic.introspect import descriptors, frames, generators, holdings, pickling
+from dlmagic.introspect import descriptors, frames, generators, holdings, objects, pickling
 from dlmagic.introspect.walk import Walk
 from dlmagic.probe import monitor, postmortem
 from dlmagic.probe.checks.random_draws import GeneratorState
 from dlmagic.probe.checks.shared_descriptors import SharedDescriptors
 from dlmagic.probe.fetch.reporter import FetchReporter
+from dlmagic.probe.prompts import Prompts
 from dlmagic.probe.resources import CopyMeter, WorkerResources
 from dlmagic.record import codec
 from dlmagic.record.faults import Error, Phase
@@ -44,6 +45,7 @@ class WorkerProbe:
         self._own_streams: list[int] = []
         self._identity = Identity()
         self._joining = threading.Lock()
+        self._shutdown: list[Any] = []  # torch's event
         fds.close_inherited()
         fds.fill_standard_descriptors()
         # Where the cell has closed 1 or 2, torch's queues have taken those numbers, and must keep them.
@@ -62,6 +64,7 @@ class WorkerProbe:
             self.channel = Channel.closed()
         self._resources = WorkerResources(self.channel, invitation)
         self.reporter = FetchReporter(self.channel, invitation, self._resources)
+        self._prompts = Prompts(self.channel, invitation, lambda: not any(each.is_set() for each in self._shutdown))
         self._epoch = invitation.epoch - 1
         self._stalls = monitor.StallWatch(self.channel)
         if self.channel.usable:
@@ -76,6 +79,7 @@ class WorkerProbe:
         with self.reporter.essential():
             self._hook_torch()
             self._describe_dataset(roots)
+        self._shutdown = [each for each in arguments if objects.is_a(each, "multiprocessing.synchronize", "Event")]
         roots.clear()  # or the dataset would live until the worker exits
         self.channel.page.slots[page.PHASE] = page.INIT
         try:
@@ -217,6 +221,7 @@ class WorkerProbe:
                 os.dup2(saved, target)
                 fds.close_own(saved)
             monitor.stop_dumping_stacks()
+            self._prompts.close()
             self.channel.close()
             self._monitor.stop()
 

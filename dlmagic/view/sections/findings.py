@@ -36,6 +36,13 @@ def verdict(scope: Scope) -> Verdict:
     run = scope.run
     word, tone = _ENDINGS.get(run.status, (one_line(run.status, 20), "quiet"))
     stalls = scope.stalls if run.status == "running" else []
+    if run.prompt:
+        where = f"prompt of {one_line(run.prompt)}"
+        return (
+            Verdict("Paused", "busy", f"At the {where}.")
+            if run.status == "running"
+            else Verdict(word, tone, f"Stopped at the {where}.")
+        )
     if cause := headline(run):
         if run.status in ("running", "ok"):
             word, tone = "Finished" if run.status == "ok" else "Stalled" if stalls else "Running", _tone(cause)

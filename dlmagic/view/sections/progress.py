@@ -20,12 +20,12 @@ def _batches(loader: Loader) -> Cell:
 def _speed(loader: Loader) -> str:
     pace = loader.pace
     seconds = pace.startup_seconds + pace.wait_seconds + pace.work_seconds + loader.waiting
-    return wording.rate(loader.samples / seconds) if seconds > 0 else ""
+    return wording.rate(loader.samples / seconds) if seconds > 0 and not loader.prompted else ""
 
 
 def _waited(loader: Loader) -> str:
     waiting = loader.pace.wait_seconds + (loader.waiting if loader.epoch_batches else 0)
-    return wording.percent(waiting, waiting + loader.pace.work_seconds)
+    return "" if loader.prompted else wording.percent(waiting, waiting + loader.pace.work_seconds)
 
 
 def _time_left(run: Run, loader: Loader) -> Cell:
@@ -35,7 +35,7 @@ def _time_left(run: Run, loader: Loader) -> Cell:
         return Cell(f"waiting {wording.duration(loader.waiting)}", "warn")
     if loader.passes and loader.passes[-1].end != "open":
         return Cell("failed" if loader.passes[-1].end == "failed" else "done", "quiet")
-    if not loader.epoch_length or loader.batches <= 1:
+    if not loader.epoch_length or loader.batches <= 1 or loader.prompted:
         return Cell("unknown", "quiet")
     each = (loader.pace.wait_seconds + loader.pace.work_seconds) / (loader.batches - 1)
     return Cell(wording.duration(each * max(0, loader.epoch_length - loader.epoch_batches)))

@@ -34,6 +34,8 @@ class Scope:
         found = incidents_of(self.run)
         if self.raising:  # the kernel's traceback lacks only locals, and those matter where a sample was being made
             found = [i for i in found if i.workers or i.phase in ("iter", "fetch", "collate") or not i.is_run_error]
+        if self.run.prompt_seconds or self.run.prompt:  # being at a prompt, or quitting it, is no fault
+            found = [i for i in found if i.error.type != "BdbQuit" and not (self.run.prompt and i.kind == "stall")]
         if self.run.status in ("ok", "failed"):  # where the other workers happened to be only distracts from the error
             found = [incident for incident in found if not incident.is_snapshot]
         return found

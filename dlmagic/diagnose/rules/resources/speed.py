@@ -34,7 +34,7 @@ def _lost_to_others(run: Run, loader: Loader) -> float:
 def _waits(run: Run, loader: Loader, lost: float = 0.0) -> bool:
     """Whether the loop waits for it long enough to matter, in its own loop and in the whole run."""
     pace, place = loader.pace, loader.source.created
-    seconds, whole = pace.wait_seconds - lost, run.seconds - run.launch_seconds - lost
+    seconds, whole = pace.wait_seconds - lost, run.seconds - run.launch_seconds - run.prompt_seconds - lost
     alike = sum(
         each.pace.wait_seconds for each in run.loaders if each is not loader and place and each.source.created == place
     )
@@ -149,7 +149,7 @@ def worker_startup(run: Run, loader: Loader) -> Finding | None:
     # A loader that is made again with a new dataset each epoch is several loaders from one line.
     place, init = loader.source.created, loader.source.worker_init_fn
     alike = [each for each in run.loaders if each is loader or (place and each.source.created == place)]
-    starts, whole = sum(each.pace.starts for each in alike), run.seconds - run.launch_seconds
+    starts, whole = sum(each.pace.starts for each in alike), run.seconds - run.launch_seconds - run.prompt_seconds
     first_batch = _typical_seconds(loader.cost) * (loader.settings.get("batch_size") or 1)
     seconds = sum(each.pace.startup_seconds for each in alike) - starts * first_batch
     lost = sum(_lost_to_others(run, each) for each in alike)
