@@ -174,9 +174,8 @@ def listing(steps: list[Step]) -> str:
     steps = [step for step in steps if step.gave or step.error][-_MOST_STEPS:]
     if len(steps) < 2:
         return ""
-    given = [step.given[:60] * (n == 0 or bool(step.files)) for n, step in enumerate(steps)]
-    names = [f"{step.name[:40]}  {text}".strip() for step, text in zip(steps, given, strict=True)]
-    width = min(max(map(len, names)), 40)
+    names = ["  ".join([step.name[:40], *(path[-40:] for path in step.files[:1])]) for step in steps]
+    width = max(map(len, names))
     outputs = [step.error.partition(":")[0] if step.error else step.gave[:160] for step in steps]
     return fixes.code("\n".join(f"{name:{width}}  ->  {output}" for name, output in zip(names, outputs, strict=True)))
 

@@ -237,9 +237,8 @@ def suggest_tune(finding: Finding, loader: Loader) -> Finding:
 
 def suggest_replay(finding: Finding, loader: Loader, effect: str) -> Finding:
     if not loader.source.magics:
-        debugging = (
-            "`dlmagic run --workers 0` runs your program with no workers, where a debugger can stop at that line."
+        return append(
+            finding, "A `breakpoint()` there prompts on the terminal, also from a worker." * bool(loader.workers)
         )
-        return append(finding, debugging * bool(loader.workers))
     finding.needs.append(loader_expressions(loader)[0])
     return append(finding, f"%dlreplay {effect}.")

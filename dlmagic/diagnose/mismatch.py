@@ -72,7 +72,7 @@ class Mismatch:
                 "this."
             )
         finding.evidence.update(field=entry.path, dtypes=dtypes, samples=_odd_indices(forms))
-        finding.detail += self._origin(forms[1])
+        finding.detail += self._origin(forms[1], "dtype")
         finding.fix = f"Give {name} one dtype where the dataset makes it."
         casts = {each.path: _cast(others) for each, others in self.differences(dtype, "array", "scalar")}
         if all(casts.values()):
@@ -97,7 +97,7 @@ class Mismatch:
             if rank(odd) != rank(usual) or (rank(usual) == 3 and 3 in shape(usual)):
                 advice = guidance.for_shape(shape(odd), shape(usual)) or advice
             return self._offer_leaving_out(entry, forms, advice)
-        finding.detail += _axes(forms) + self._origin(odd)
+        finding.detail += _axes(forms) + self._origin(odd, "size", "shape", "channels")
         own, all_varying = self.loader.source.collate_fn, list(filter(_is_ragged, self.wider.values()))
         varying = list(filter(self.is_suspect, all_varying)) if self.suspects or not own else []
         ragged = [each for each in varying if not any(each.path.startswith(o.path) for o in varying if o is not each)]
@@ -148,7 +148,7 @@ class Mismatch:
         what = type_of(variant) + f" of {variant.dtype}" * (variant.role == "array")
         finding.title = f"{phrases.field(entry.path)} is {what}, which default_collate cannot batch."
         finding.evidence["field"] = entry.path
-        finding.detail += self._origin(variant)
+        finding.detail += self._origin(variant, "type")
         finding.fix = guidance.for_oddities(self._trace(variant)) or (
             "Return tensors, arrays of numbers, numbers or strings, or dicts and tuples of them."
         )
@@ -197,15 +197,14 @@ class Mismatch:
     def _step_fix(self, form: Variant) -> str:
         return next(filter(None, (step.uneven_size_fix for step in (self._trace(form) or Trace()).steps)), "")
 
-    def _origin(self, form: Variant) -> str:
-        """Where the follow-up saw this form come from."""
+    def _origin(self, form: Variant, *aspects: str) -> str:
+        """Where the follow-up saw this form come from, or those aspects of it."""
         if not (trace := self._trace(form)):
             return ""
         lines = [causes.story(Trace(files=trace.files, swallowed=trace.swallowed))]
         lines += [f"In sample {trace.index} it is {each.description}.{causes.origin(each)}" for each in trace.values]
         lines.append(causes.story(Trace(oddities=trace.oddities)))
-        named = {step.name: step.settings or step.name for step in trace.steps}
-        makers = {aspect: named.get(name, name) for aspect, name in trace.made_by.items()}
+        makers = {aspect: name for aspect, name in trace.made_by.items() if aspect in aspects or not aspects}
         made = f"It has {origins_in_words(makers)}." * bool(makers)
         if steps := causes.listing(trace.steps).rstrip():
             lines.append(f"{made} These are the steps of sample {trace.index}:{steps}".strip())

@@ -103,7 +103,10 @@ def shown(call: Call) -> Iterator[Call]:
 def made_by(root: Call, makers: Makers) -> dict[str, str]:
     """The same, with the name of the step that each of those calls is, or is a part of."""
     names = {each.number: call.step.name for call in shown(root) if not call.is_open for each in call.walk()}
-    return {aspect: names[maker] for aspect, maker in sorted(makers.items(), key=lambda e: e[1]) if maker in names}
+    made = {aspect: names[maker] for aspect, maker in sorted(makers.items(), key=lambda e: e[1]) if maker in names}
+    if list(made.values()).count(made.get("order of axes", "")) > 1:  # as part of a conversion, it is not news
+        del made["order of axes"]
+    return made
 
 
 def steps_of(root: Call) -> list[Step]:

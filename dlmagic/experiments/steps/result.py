@@ -66,6 +66,9 @@ class SampleTrace(Result):
         if after_failure:
             outcome = "" if error else " It did not fail this time."
             result.notes.append(f"This is the sample that failed in the last run, fetched as it was there.{outcome}")
+        if (fault := found.fault) and not error:
+            place = f" at {fault.where.place}" if fault.where else ""
+            result.notes.append(f"A further fetch ended the trace early{place}: {fault.kind}, {one_line(fault.name)}.")
         if found.bug:
             result.notes.append(f"{found.bug.title} {found.bug.fix}\n{found.bug.detail}")
         return result
