@@ -154,9 +154,24 @@ class Notebook:
                     return
             assert self.manager.is_alive() and time.monotonic() < deadline, f"no kernel:\n{self.terminal[-2000:]}"
 
-    def start(self, code, **expressions):
+    def start(self, code, allow_stdin=True, **expressions):
         code = textwrap.dedent(code).strip("\n")
-        return Result(self.client.execute(code, user_expressions=expressions, stop_on_error=False))
+        options = {"user_expressions": expressions, "allow_stdin": allow_stdin, "stop_on_error": False}
+        return Result(self.client.execute(code, **options))
+
+    def prompt(self, result):
+        """Wait until the cell asks for input, and return its request."""
+        self.wait(result, until=lambda _: self.client.stdin_channel.msg_ready())
+        assert result.status == "running", f"the cell ended with no prompt:\n{result.text}{result.traceback}"
+        return self.client.get_stdin_msg()["content"]
+
+    def answer(self, result, *lines):
+        """Give each line at the next prompt. Returns the prompts."""
+        prompts = []
+        for line in lines:
+            prompts.append(self.prompt(result)["prompt"])
+            self.client.input(line)
+        return prompts
 
     def wait(self, result, until=lambda result: False, limit=120):
         """Collect output until the cell ends or `until(result)` holds."""

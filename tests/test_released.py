@@ -10,15 +10,18 @@ import dlmagic
 from dlmagic.cli import arguments
 from dlmagic.experiments.replay.result import Replay
 from dlmagic.experiments.scan.result import Group, Scan
+from dlmagic.experiments.steps.result import SampleTrace
 from dlmagic.experiments.tune.result import Tuning
 from dlmagic.magics.experiments import ExperimentMagics
 from dlmagic.magics.running import RunMagics
+from dlmagic.record.steps import Step
 
 FUNCTIONS = {
     "last_run": [],
     "load": ["file"],
     "load_ipython_extension": ["shell"],
     "portable": ["obj"],
+    "trace": ["dataset", "index"],
     "unload_ipython_extension": ["shell"],
     "watch": ["ignore"],
 }
@@ -29,6 +32,8 @@ ATTRIBUTES = {
     Group: "kind cause indices",
     Tuning: "best call",
     Replay: "recurred batch",
+    SampleTrace: "steps files sample seconds index error",
+    Step: "name seconds input output error files calls",
 }
 MAGICS = {
     RunMagics.dlrun: "--timeout --workers --start-method --max-batches --keep --launch --verify --no-raise --quiet"
@@ -38,6 +43,7 @@ MAGICS = {
     ExperimentMagics.dlfix: "code",
     ExperimentMagics.dlscan: "dataset --timeout --workers --limit --launch",
     ExperimentMagics.dlreplay: "index --timeout",
+    ExperimentMagics.dltrace: "dataset --draws --timeout --launch",
     ExperimentMagics.dltune: "loader --budget --max-workers --launch",
     ExperimentMagics.dlexport: "file --force",
 }

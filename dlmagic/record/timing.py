@@ -155,11 +155,11 @@ class Pace:
     starts: int = 0  # times that its workers were started
     startup_seconds: float = 0.0  # from iter() to the first batch, and ending the workers
     wait_seconds: float = 0.0  # in next(), start-up aside
-    transfer_seconds: float = 0.0  # the part of those that it took to receive batches, by stack samples
     work_seconds: float = 0.0  # the loop's own, between batches
     working_steps: int = 0  # gaps between batches of a millisecond more than freeing a batch takes
     probe_seconds: float = 0.0
     last: float = 0.0  # when the loop last waited for it
+    transfer_seconds: float = 0.0  # the part of the waiting that went into receiving batches, by stack samples
 
 
 @dataclass

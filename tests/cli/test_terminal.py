@@ -67,3 +67,28 @@ def test_no_color_and_ctrl_c():
         assert "dlmagic: finished" in child.read()
         assert child.wait() == 0
         assert not COLOUR.search(child.logfile_read.getvalue())
+
+
+@pytest.mark.parametrize("interrupts", [False, True])
+def test_a_workers_breakpoint_prompts_on_the_terminal(interrupts):
+    script = write(
+        "train.py",
+        """
+        from torch.utils.data import DataLoader
+        def collate(samples):
+            if samples == [1]:
+                breakpoint()
+            return samples[0]
+        print("loaded", list(DataLoader(range(4), num_workers=2, collate_fn=collate, multiprocessing_context="fork")))
+        """,
+    )
+    with terminal("run", script) as child:
+        child.expect_exact("[worker 1] (Pdb) ")
+        child.sendline("p samples[0] + 100")
+        child.expect_exact("101")
+        child.expect_exact("[worker 1] (Pdb) ")
+        child.sendintr() if interrupts else child.sendline("c")
+        child.expect_exact("Stopped at the prompt of worker 1" if interrupts else "loaded [0, 1, 2, 3]")
+        child.read()
+        child.wait()
+        assert (child.exitstatus, child.signalstatus) == ((None, 2) if interrupts else (0, None))

@@ -75,10 +75,6 @@ def test_inline_plots_and_progress_bars(notebook):
     assert any("8/8" in str(content["data"].get("state")) for content in result.of_type("comm_msg"))
 
 
-def test_input_gets_a_clear_error(notebook):
-    assert "--launch kernel" in notebook.run("%%dlrun\ninput()").error
-
-
 def test_names_stay_in_the_subprocess_and_the_report_says_so(notebook):
     assert "--keep" in notebook.ok("%%dlrun\nfresh = 1").report
     assert not notebook.value("'fresh' in globals()")

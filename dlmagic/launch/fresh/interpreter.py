@@ -132,17 +132,17 @@ def _make_shell(startup: Startup, link: channel.Channel) -> Any:
         from IPython.core.interactiveshell import InteractiveShell
 
         return InteractiveShell.instance(config=config)
-    # The import brings in debugpy, whose warning about frozen modules would show as the cell's output.
-    added = {"PYDEVD_DISABLE_FILE_VALIDATION"} - set(os.environ)
-    os.environ.update(dict.fromkeys(added, "1"))
     from ipykernel.ipkernel import IPythonKernel
     from jupyter_client.session import Session
     from traitlets.log import get_logger
 
-    for name in added:
-        del os.environ[name]
     # A real kernel object without sockets: widgets and plots look for one, and tqdm.auto for this section.
     config["IPKernelApp"] = Config()
+    # It imports debugpy, whose warning about frozen modules would show as the cell's output.
+    added = {"PYDEVD_DISABLE_FILE_VALIDATION"} - set(os.environ)
+    os.environ.update(dict.fromkeys(added, "1"))
     kernel = IPythonKernel.instance(config=config, session=Session(), log=get_logger())
+    for name in added:
+        del os.environ[name]
     child.forward_jupyter_messages(kernel, link, startup.cell.number)
     return kernel.shell
