@@ -1,4 +1,4 @@
-"""Make docs/images/panel.png from a real run in JupyterLab: python scripts/screenshot.py [--theme Dark] [file]."""
+"""Make the pictures in docs/images from real runs in JupyterLab: python scripts/screenshot.py [--theme Dark] [folder]."""
 
 from __future__ import annotations
 
@@ -6,6 +6,9 @@ import argparse
 import sys
 import tempfile
 from pathlib import Path
+
+import nbformat
+from playwright.sync_api import Locator
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
@@ -36,11 +39,22 @@ loader = DataLoader(dataset, batch_size=8, num_workers=4)
 for epoch in range(20):
     for batch in loader:
         pass"""
+DEMO_CLASSES = ["Jpegs", "Flowers"]  # the trace is the demo's
+
+
+def save(output: Locator, expected: str, file: Path, home: str) -> None:
+    shown = output.inner_text()
+    if expected not in shown:
+        sys.exit(f"The run did not show what {file.name} is about:\n{shown}")
+    if any(str(path) in shown for path in (home, ROOT, sys.prefix)):
+        sys.exit(f"A path of this machine would be in the picture:\n{shown}")
+    output.screenshot(path=file)
+    print(f"Wrote {file}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", nargs="?", type=Path, default=ROOT / "docs" / "images" / "panel.png")
+    parser.add_argument("folder", nargs="?", type=Path, default=ROOT / "docs" / "images")
     parser.add_argument("--theme", choices=["Light", "Dark"], default="Light")
     arguments = parser.parse_args()
     chromium = find_chromium() or sys.exit("chromium is not on PATH")
@@ -51,13 +65,11 @@ def main() -> None:
         notebook.run(CELL)
         panel = notebook.run("%dlpanel").locator(".dlm")
         panel.locator("td.dlm-status").first.wait_for()
-        shown = panel.inner_text()
-        if "shared-file-offset" not in shown:
-            sys.exit(f"The run did not show the fault that the picture is about:\n{shown}")
-        if any(str(path) in shown for path in (home, ROOT, sys.prefix)):
-            sys.exit(f"A path of this machine would be in the picture:\n{shown}")
-        panel.screenshot(path=arguments.file)
-    print(f"Wrote {arguments.file}")
+        save(panel, "shared-file-offset", arguments.folder / "panel.png", home)
+        for cell in nbformat.read(ROOT / "demo.ipynb", 4).cells:
+            if cell.source.startswith("%load_ext") or any(f"class {name}" in cell.source for name in DEMO_CLASSES):
+                notebook.run(cell.source)
+        save(notebook.run("%dltrace flowers 0").locator(".dlm"), "Traced", arguments.folder / "trace.png", home)
 
 
 if __name__ == "__main__":

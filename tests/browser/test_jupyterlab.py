@@ -103,6 +103,43 @@ def test_the_panel_is_live_and_then_folds_to_a_report(tab, launch):
     assert outputs.locator(".dlm").bounding_box()["height"] < 260
 
 
+def test_a_trace_shows_its_strip_of_pictures(tab):
+    tab.run("""
+class Mirrored(Pictures):
+    steps = [torch.fliplr, lambda image: image[:, :8]]
+    def __getitem__(self, index):
+        image = torch.rand(3, 16, 16)
+        for step in self.steps:
+            image = step(image)
+        return image
+""")
+    outputs = tab.run("%dltrace Mirrored() 0 --draws 2")
+    expect(outputs.locator(".dlm-badge")).to_have_text("Traced")
+    expect(outputs.locator("figcaption")).to_contain_text(["torch.rand", "fliplr", "lambda"])
+    pictures = outputs.locator("figure img")
+    expect(pictures).to_have_count(5)
+    assert pictures.evaluate_all("all => all.map(each => each.naturalWidth / each.naturalHeight)") == [1, 1, 2, 2, 2]
+    first, second = (pictures.nth(n).bounding_box() for n in range(2))
+    assert first["y"] == second["y"] and first["x"] + first["width"] <= second["x"]
+
+
+def test_a_workers_breakpoint_prompts_in_the_cell(tab):
+    outputs = tab.start("""%%dlrun
+class Stops(Pictures):
+    def __getitem__(self, index):
+        if index == 3:
+            breakpoint()
+        return index
+batches = list(DataLoader(Stops(), sampler=range(4), num_workers=2))""")
+    expect(outputs.locator(".jp-Stdin-prompt")).to_contain_text("[worker 1] ipdb>")
+    expect(outputs.locator(".dlm-badge")).to_have_text("Paused")
+    for line, answer in [("p index * 111", "[worker 1] 333"), ("c", "Healthy")]:
+        outputs.locator(".jp-Stdin-input").fill(line)
+        outputs.locator(".jp-Stdin-input").press("Enter")
+        expect(outputs).to_contain_text(answer)
+    expect_only_the_report(tab, outputs, "Healthy")
+
+
 def test_each_view_works_while_the_kernel_is_busy(tab):
     outputs = tab.start("%%dlrun\nread_until_told()")
     expect(view(outputs, "Tracebacks")).to_contain_text("Nothing has raised")
