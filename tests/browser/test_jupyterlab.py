@@ -115,8 +115,8 @@ class Mirrored(Pictures):
 """)
     outputs = tab.run("%dltrace Mirrored() 0 --draws 2")
     expect(outputs.locator(".dlm-badge")).to_have_text("Traced")
-    expect(outputs.locator("figcaption")).to_contain_text(["torch.rand", "fliplr", "lambda"])
-    pictures = outputs.locator("figure img")
+    expect(outputs.locator(".dlm-legend")).to_contain_text(["torch.rand", "fliplr", "lambda"])
+    pictures = outputs.locator(".dlm-figure img")
     expect(pictures).to_have_count(5)
     assert pictures.evaluate_all("all => all.map(each => each.naturalWidth / each.naturalHeight)") == [1, 1, 2, 2, 2]
     first, second = (pictures.nth(n).bounding_box() for n in range(2))
