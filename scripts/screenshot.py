@@ -1,4 +1,4 @@
-"""Make the pictures in docs/images from real runs in JupyterLab: python scripts/screenshot.py [--theme Dark] [folder]."""
+"""Make docs/images from real runs in JupyterLab: python scripts/screenshot.py [--theme Dark] [folder]."""
 
 from __future__ import annotations
 

@@ -197,6 +197,7 @@ def test_without_ipython():
             def __getitem__(self, index):
                 return numpy.square(numpy.arange(index + 2))
         trace = dlmagic.trace(Squares(), 2)
-        print(trace.sample.tolist(), [step.name for step in trace.steps if not step.is_own_code], "IPython" in sys.modules)
+        names = [step.name for step in trace.steps if not step.is_own_code]
+        print(trace.sample.tolist(), names, "IPython" in sys.modules)
     """
     assert python("-c", program).stdout == "[0, 1, 4, 9] ['numpy.arange', 'numpy.square'] False\n"

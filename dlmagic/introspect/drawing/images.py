@@ -113,7 +113,8 @@ def boxes_for(image: Plane, array: Any, known_format: str) -> Boxes | None:
         "xywh": [first, first + second],
         "cxcywh": [first - second / 2, first + second / 2],
     }
-    for name in [known_format] if known_format in readings else sorted(readings, key=lambda n: n == "xywh" * in_shares):
+    guesses = ["xyxy", "cxcywh", "xywh"] if in_shares else list(readings)
+    for name in [known_format] if known_format in readings else guesses:
         corners = np.hstack(readings[name])
         fits = corners.min() >= -0.05 and corners.max() <= 1.05 and np.all(corners[:, 2:] > corners[:, :2])
         if fits or (name == known_format and np.isfinite(corners).all()):
