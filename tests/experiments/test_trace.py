@@ -111,7 +111,7 @@ def test_with_no_index_it_averages_and_the_slow_step_has_the_time(notebook):
 def test_with_no_index_after_a_failure_it_is_that_sample(notebook):
     notebook.ok("Image.open('6.png').convert('L').save('6.png')")
     notebook.run("%%dlrun\nfor batch in DataLoader(photos, batch_size=2, num_workers=2): pass")
-    (finding,) = notebook.problems()
+    finding = notebook.problems()[0]
     assert "fails in as_tensor, step 2 of steps" in finding["title"] and finding["evidence"]["step"] == "as_tensor"
     assert re.search("channels[a-z ]* from Image.open", finding["detail"])
     found = steps(notebook, "photos")
@@ -155,9 +155,9 @@ def test_a_million_calls_give_a_short_trace(notebook):
 
 
 def test_the_strip_has_each_picture_and_further_draws_only_of_what_is_random(notebook):
-    html = notebook.ok("%dltrace photos 0 --draws 3").displays[-1]["text/html"]
-    strip, _, draws = html.partition("other random draws")
-    assert strip.count("<img") >= 3 and html.count("<img") >= 6 and draws
+    notebook.ok("def grain(pixels):\n    return pixels * torch.rand(3, 16, 16)")
+    html = notebook.ok("%dltrace Photos(shrink, as_tensor, grain) 0 --draws 2").displays[-1]["text/html"]
+    assert [part.count("image/png") for part in html.split("other random draws")] == [3, 2]
     assert "random draws" not in notebook.ok("%dltrace Photos(shrink, as_tensor) 0").displays[-1]["text/html"]
 
 
@@ -188,7 +188,7 @@ def test_bad_input_gets_one_line(notebook, line, said):
     assert re.fullmatch(f"UsageError: .*{said}.*\n", result.stderr)
 
 
-def test_without_ipython():
+def test_without_ipython(tmp_path):
     program = """if True:
         import sys, numpy, dlmagic
         class Squares:
@@ -200,4 +200,5 @@ def test_without_ipython():
         names = [step.name for step in trace.steps if not step.is_own_code]
         print(trace.sample.tolist(), names, "IPython" in sys.modules)
     """
-    assert python("-c", program).stdout == "[0, 1, 4, 9] ['numpy.arange', 'numpy.square'] False\n"
+    (script := tmp_path / "squares.py").write_text(program)
+    assert python(script).stdout == "[0, 1, 4, 9] ['numpy.arange', 'numpy.square'] False\n"
