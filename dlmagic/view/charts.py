@@ -40,9 +40,9 @@ def progress_bar(done: float, total: float) -> Picture:
     return Picture(shapes, f"{share(done, total):.0%} done", 6, 60)
 
 
-def comparison_bar(value: float, largest: float, colour: str, width: int = 140) -> Picture:
+def comparison_bar(value: float, largest: float, colour: str, width: int = 140, of: str = "the largest") -> Picture:
     part = share(value, largest)
-    return Picture([_path(f"M0 5h{width * part:.0f}", colour, 10)], f"{part:.0%} of the largest", 10, width)
+    return Picture([_path(f"M0 5h{width * part:.0f}", colour, 10)], f"{part:.0%} of {of}", 10, width)
 
 
 def sparkline(values: Sequence[float], top: float) -> Picture | None:

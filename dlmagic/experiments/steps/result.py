@@ -157,7 +157,7 @@ def _row(step: Step, before: Step, total: float) -> Row:
     remarks = [f"{step.calls:,} calls"] * (step.calls > 1) + ["with the decoding"] * is_decoding
     remarks += ["its own code"] * (step.is_own_code and step.name.replace(".", "").isidentifier())
     gave = Cell(one_line(step.error).partition(":")[0], "bad") if step.error else Cell(one_line(step.gave, 300))
-    bar = charts.comparison_bar(step.seconds, total, charts.BLUE, 60)
+    bar = charts.comparison_bar(step.seconds, total, charts.BLUE, 60, "the time")
     return {
         _STEP: _label(step) + f" ({', '.join(remarks)})" * bool(remarks),
         _IN: one_line(step.given, 300) * (step.given != before.gave),

@@ -67,7 +67,7 @@ def _steps(loader: Loader) -> Stack | None:
             Column("Given"): step.input,
             Column("Per sample", "number"): wording.duration(seconds / max(1, loader.cost.samples)),
             Column("Share", "meter"): Cell(
-                wording.percent(share, 1), picture=charts.comparison_bar(share, 1, charts.BLUE)
+                wording.percent(share, 1), picture=charts.comparison_bar(share, 1, charts.BLUE, of="the time")
             ),
         }
         for step, seconds, share in loader.time_by_step[:_MOST_STEPS]
