@@ -134,6 +134,7 @@ batches = list(DataLoader(Stops(), sampler=range(4), num_workers=2))""")
     expect(outputs.locator(".jp-Stdin-prompt")).to_contain_text("[worker 1] ipdb>")
     expect(outputs.locator(".dlm-badge")).to_have_text("Paused")
     for line, answer in [("p index * 111", "[worker 1] 333"), ("c", "Healthy")]:
+        expect(outputs.locator(".jp-Stdin-input")).to_have_count(1)  # an answered one lingers for a moment
         outputs.locator(".jp-Stdin-input").fill(line)
         outputs.locator(".jp-Stdin-input").press("Enter")
         expect(outputs).to_contain_text(answer)

@@ -41,6 +41,11 @@ def test_a_normalisation_is_undone_if_it_is_known_and_else_the_values_are_stretc
     assert stretched.caption == "values stretched for display" and (sample == before).all()
 
 
+def test_half_a_normalisation_is_not_called_a_whole_one():
+    (drawn,) = draw(PHOTO / 255 - 0.45, mean=0.45, std=0.25)
+    assert drawn.caption == "mean added back for display" and (pixels(drawn) == PHOTO).all()
+
+
 def test_a_mask_tints_only_what_it_marks():
     mask = np.zeros((32, 32), np.int64)
     mask[4:9, 10:20] = 2

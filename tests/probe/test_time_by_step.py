@@ -44,9 +44,7 @@ def train(loader):
 def slowness(notebook, loader, setup=""):
     notebook.ok(SETUP + setup)
     notebook.ok(f"%%dlrun\nloader = {loader}\ntrain(loader)")
-    (finding,) = notebook.problems()
-    assert finding["code"] == "loader-bound"
-    return finding
+    return {finding["code"]: finding for finding in notebook.problems()}["loader-bound"]
 
 
 def test_a_step_before_a_resize_is_told_to_move_and_nothing_is_fetched_twice(notebook):
@@ -62,6 +60,7 @@ def test_a_step_with_nothing_after_it_is_told_to_be_cached(notebook):
     finding = slowness(notebook, "DataLoader(Piped(blank, resize, denoise, to_tensor), batch_size=4, num_workers=1)")
     assert finding["evidence"]["step"] == "denoise"
     assert "cache" in finding["fix"] and "Move" not in finding["fix"]
+    assert notebook.problems()[0]["code"] == "lost-state"  # the count of fetches, which does not explain the waiting
 
 
 def test_a_slow_collate_function_is_named(notebook):

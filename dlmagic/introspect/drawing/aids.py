@@ -42,13 +42,14 @@ class Aids:
         if len(found) == 1 and not self.decode:
             self.decode, self.decoder = found[0]
 
-    def undo_normalisation(self, pixels: Any) -> Any:
-        """The pixels from 0 to 1, if one of the normalisations takes them back into the range of an image."""
+    def undo_normalisation(self, pixels: Any) -> tuple[Any, str] | None:
+        """The pixels from 0 to 1, and how they got there, if a normalisation takes them back into an image's range."""
         for mean, std in self._normalisations:
             if {len(mean), len(std)} <= {1, pixels.shape[2]}:
-                restored = (pixels * std + mean) / (255 if mean.max() > 1 else 1)
-                if np.mean(abs(restored - 0.5) <= 0.52) > 0.98:
-                    return restored
+                undone, shifted = ((pixels * each + mean) / (255 if mean.max() > 1 else 1) for each in (std, 1))
+                is_halfway = _is_image(shifted) and (not _is_image(undone) or np.ptp(undone) < 0.35 < np.ptp(shifted))
+                if is_halfway or _is_image(undone):
+                    return (shifted, "mean added back") if is_halfway else (undone, "normalisation undone")
         return None
 
     def _decoding(self, node: Node) -> Decode | None:
@@ -68,6 +69,10 @@ class Aids:
                 return ""
 
         return safely if decode else None
+
+
+def _is_image(pixels: Any) -> bool:
+    return bool(np.mean(abs(pixels - 0.5) <= 0.52) > 0.98)
 
 
 def _statistic(value: Any) -> Any:

@@ -80,8 +80,8 @@ def colours_of(plane: Plane, side: int, aids: Aids) -> tuple[Any, list[str]]:
         values /= 255
     elif low < -0.01 or high > 1.01:
         undone = aids.undo_normalisation(values) if plane.pixels.dtype.kind == "f" else None
-        values = (values - low) / ((high - low) or 1) if undone is None else undone
-        notes.append("values stretched for display" if undone is None else "normalisation undone for display")
+        values, how = undone or ((values - low) / ((high - low) or 1), "values stretched")
+        notes.append(f"{how} for display")
     values = np.repeat(values.clip(0, 1), 3 // values.shape[2], axis=2)
     if not finite.all():
         values[~finite.all(axis=2)] = 1, 0, 1

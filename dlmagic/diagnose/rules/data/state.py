@@ -70,6 +70,7 @@ def lost_state(run: Run, loader: Loader) -> Finding | None:
         progress = "Blank rows were filled in as their samples were fetched"
     finding = Finding("lost-state", "warning", where=loader.source.fetch_line)
     finding.evidence = {"subject": f"{change.holder}.{attribute}", "owner": change.path}
+    finding.evidence["costs_time"] = any(map(_is_cache, filled))  # a lost count or log makes nothing slow
     finding.title = f"Changes to {name} are made in the workers and never reach the loop's process."
     finding.detail = f"Each worker has its own copy. {progress}, while the original stays as it was"
     finding.detail += "." if persistent else ", and the copies are thrown away at the end of every epoch."
