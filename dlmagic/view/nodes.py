@@ -93,7 +93,7 @@ class Cell(NamedTuple):
 
 class Column(NamedTuple):
     title: str
-    kind: Literal["text", "number", "code", "status", "meter", "trend", "chart"] = "text"
+    kind: Literal["text", "number", "code", "name", "status", "meter", "trend", "chart"] = "text"
     hint: str = ""
     ticks: tuple[str, ...] = ()  # the axis of a chart
 

@@ -49,7 +49,8 @@ def _outline(value: Any, depth: int) -> str:
             return f"{kind} of {len(value):,} {type(value[0]).__name__}, {min(value):.6g} to {max(value):.6g}"
         if len(value) > 4 or not depth:
             return f"{kind} of {len(value):,}" + (f", the first {of(value[0], depth - 1)}" if depth and value else "")
-        inner = "; ".join(of(item, depth - 1) for item in items)
+        separator = ", " if {*map(type, items)} <= {int, float} else "; "
+        inner = separator.join(of(item, depth - 1) for item in items)
         return f"({inner})" if isinstance(value, tuple) else f"[{inner}]"
     shape = getattr(value, "shape", None) if not code.is_user_class(type(value)) else None
     return f"{kind} {tuple(shape)}" if isinstance(shape, tuple) else kind

@@ -37,7 +37,7 @@ from dlmagic.view.safe import one_line
 from dlmagic.view.sections import tracebacks
 
 _MOST_FIGURES, _SHOWN_FILES = 16, 6
-_STEP, _TIME, _SHARE = Column("Step", "code"), Column("Time", "number"), Column("Share", "meter")
+_STEP, _TIME, _SHARE = Column("Step", "name"), Column("Time", "number"), Column("Share", "meter")
 _IN, _OUT = Column("In", "code", "Where it is not what the step above gave"), Column("Out", "code")
 
 
@@ -124,6 +124,9 @@ class SampleTrace(Result):
             said.append(f"The times are of a first fetch, and include the watching.{why}")
         else:
             said.append(f"Times are from fetching it again; unwatched, that takes {wording.duration(self.seconds)}.")
+            parts = sum(step.seconds for step in self.steps[: -1 if collation else None])
+            if min(parts, self.seconds) < 0.75 * max(parts, self.seconds) > 0.004:
+                said.append("Its time varies from fetch to fetch, so these are rough.")
             first = sum(each.watched_seconds for each in samples[1:]) / max(1, len(samples) - 1)
             if self.files and first > 2 * self.seconds + 0.01:
                 said.append(f"A first fetch took {wording.duration(first)}, so the disk may be slower than its cache.")
@@ -176,13 +179,9 @@ def _table(rows: list[Row]) -> ByOutput:
     return ByOutput(whole.without_empty_columns(), Fold("", Table(plain)))
 
 
-def _figure(drawn: Drawing, title: str) -> Figure:
-    return Figure(
-        base64.b64decode(drawn.png),
-        drawn.text,
-        one_line(f"{title} {drawn.path.removeprefix('.data')}", 80),
-        drawn.caption,
-    )
+def _figure(drawn: Drawing, title: str, is_alone: bool) -> Figure:
+    part = "" if is_alone else f" {drawn.path.removeprefix('.data')}"
+    return Figure(base64.b64decode(drawn.png), drawn.text, one_line(title + part, 80), drawn.caption)
 
 
 def _strip(sample: Traced) -> Strip | None:
@@ -191,7 +190,7 @@ def _strip(sample: Traced) -> Strip | None:
     named = [(f"given to {step.name}", step.given_drawings) for step in sample.steps if step.given_drawings][:1]
     named = [*named, *((step.name, step.drawings) for step in sample.steps), ("sample", sample.drawings)]
     for title, drawings in named:
-        for figure in (_figure(drawn, title) for drawn in drawings[:2]):
+        for figure in (_figure(drawn, title, len(drawings) == 1) for drawn in drawings[:2]):
             recent = range(max(0, len(figures) - 2), len(figures))
             same = next((n for n in recent if figures[n]._replace(title=figure.title) == figure), None)
             if same is None:

@@ -63,7 +63,7 @@ def node(run: Run, loader: Loader) -> Stack:
 def _steps(loader: Loader) -> Stack | None:
     rows: list[Row] = [
         {
-            Column("Step", "code"): one_line(step.label, 80),
+            Column("Step", "name"): one_line(step.label, 80),
             Column("Given"): step.input,
             Column("Per sample", "number"): wording.duration(seconds / max(1, loader.cost.samples)),
             Column("Share", "meter"): Cell(
