@@ -89,7 +89,8 @@ class Notes:
     def returned(self, call: Call, given: Any, result: Any) -> None:
         if call.step.gave:
             return
-        result = given if result is None and call.kind == "plain" else result  # it may have worked in place
+        if result is None and call.kind == "plain" and outlines.is_data(layout.flatten(given)):
+            result = given  # it may have worked in place
         parts, step = layout.flatten(result), call.step
         step.gave, call.is_running = outlines.of(result), False
         # Taking a value out of a dict, or asking for the dtype that it has, does nothing to it.

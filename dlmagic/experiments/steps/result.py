@@ -98,7 +98,8 @@ class SampleTrace(Result):
 
     def _nodes(self) -> list[Node | None]:
         first, total = self._found.samples[0], sum(step.seconds for step in self.steps)
-        rows = [_row(step, before, total) for before, step in zip([Step(), *self.steps], self.steps, strict=False)]
+        pairs, is_divided = zip([Step(), *self.steps], self.steps, strict=False), len(first.steps) > 1
+        rows = [_row(step, before, total, is_divided) for before, step in pairs]
         nodes: list[Node | None] = [self._verdict(), _strip(first), _table(rows)]
         nodes += [*self._failure(first.error), _further_draws(first, self._found.draws)]
         if self.files:
@@ -155,10 +156,10 @@ def _label(step: Step) -> str:
     return one_line(step.name, 60)
 
 
-def _row(step: Step, before: Step, total: float) -> Row:
+def _row(step: Step, before: Step, total: float, is_divided: bool) -> Row:
     is_decoding = "not decoded" in step.given and "not decoded" not in step.gave and not step.error
     remarks = [f"{step.calls:,} calls"] * (step.calls > 1) + ["with the decoding"] * is_decoding
-    remarks += ["its own code"] * (step.is_own_code and step.name.replace(".", "").isidentifier())
+    remarks += ["its own code"] * (is_divided and step.is_own_code and step.name.replace(".", "").isidentifier())
     gave = Cell(one_line(step.error).partition(":")[0], "bad") if step.error else Cell(one_line(step.gave, 300))
     bar = charts.comparison_bar(step.seconds, total, charts.BLUE, 60, "the time")
     return {
