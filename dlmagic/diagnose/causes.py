@@ -56,6 +56,7 @@ def story(trace: Trace, failure: str = "") -> str:
         trace.signature,
         odd_ending(trace),
         _step(trace, trace.step) if trace.step else "",
+        f"What it was given has {origins_in_words(trace.made_by)}." * bool(trace.made_by),
         _lookup(trace.lookup) if trace.lookup else "",
     ]
     if trace.expression and values and not (culprit and culprit.call == trace.expression):
@@ -161,7 +162,7 @@ def quoted(path: str) -> str:
 
 
 def _step(trace: Trace, step: Step) -> str:
-    position = f", step {len(step.before) + 1} of {step.count}" if step.count else ""
+    position = f", step {len(step.before) + 1} of {step.count}" if step.count > 1 else ""
     waiting = f" It comes before {wording.listed(step.after, 8)}." * bool(step.after)
     caller = f" It was called by {step.caller}." if step.caller else ""
     made = f" That has {origins_in_words(step.made_by)}." * bool(step.made_by)
@@ -212,8 +213,9 @@ def scope(facts: FollowUp | None) -> str:
             return f" {wording.capital(others)} load{'s' * is_one}."
         case "all":
             return f" The fault is in the code or its settings, not in one sample: {others} fail{'s' * is_one} too."
-        case "some" if (first := failing_tail(facts)) is not None:
-            return f" Of {others}, all from {first} on fail and all before it load, as if __len__ were too large."
+        case "some" if (first := _failing_tail(facts)) is not None:
+            guess = ", as if __len__ were too large" * fails_beyond_its_end(facts)
+            return f" Of {others}, all from {first} on fail and all before it load{guess}."
         case "some":
             named, fail = (
                 wording.listed(
@@ -240,12 +242,19 @@ def scope(facts: FollowUp | None) -> str:
     )
 
 
-def failing_tail(facts: FollowUp) -> int | None:
+def _failing_tail(facts: FollowUp) -> int | None:
     """The first index of the failures, if they are the last of the dataset."""
     failed, last = [each.index for each in facts.failures if type(each.index) is int], facts.last_loaded
     if last is None or any(each.outcome == "other" for each in facts.failures) or len(failed) < 2 or min(failed) < last:
         return None
     return last + 1 if facts.complete else min(failed)
+
+
+def fails_beyond_its_end(facts: FollowUp) -> bool:
+    """The last samples may also be of another kind: then they have files of their own, or get as far as a transform."""
+    trace = facts.failure or Trace()
+    own = [use for use in trace.files if use.state == "present" and use.path not in (trace.usual_files or [use.path])]
+    return _failing_tail(facts) is not None and bool(missing_file(trace) or not (own or trace.step))
 
 
 def bad_samples(facts: FollowUp | None, index: int | str) -> list[int | str]:

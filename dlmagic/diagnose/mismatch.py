@@ -202,7 +202,9 @@ class Mismatch:
         if not (trace := self._trace(form)):
             return ""
         lines = [causes.story(Trace(files=trace.files, swallowed=trace.swallowed))]
-        lines += [f"In sample {trace.index} it is {each.description}.{causes.origin(each)}" for each in trace.values]
+        lines += ["That changes from fetch to fetch of one sample, as it does with a random step."] * trace.varies
+        which = f"{'one fetch of ' * trace.varies}sample {trace.index}"
+        lines += [f"In {which} it is {each.description}.{causes.origin(each)}" for each in trace.values]
         lines.append(causes.story(Trace(oddities=trace.oddities)))
         makers = {aspect: name for aspect, name in trace.made_by.items() if aspect in aspects or not aspects}
         made = f"It has {origins_in_words(makers)}." * bool(makers)
@@ -228,6 +230,8 @@ class Mismatch:
         self.finding.evidence.update(field=entry.path, samples=_odd_indices(forms))
         self.finding.detail += self._origin(forms[1])
         self.finding.fix = guidance.for_oddities(self._trace(forms[1])) or advice
+        if (self._trace(forms[1]) or Trace()).varies:  # any sample may be the odd one next time
+            return self.finding
         if sum(form.count for form in forms[1:]) == len(odd := _odd_indices(forms)):
             origins = [example for form in forms[1:] for example in form.examples]
             fixes.offer_leaving_out(self.finding, self.loader, odd, origins=origins)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import dataclasses
 import functools
 import itertools
 import sys
@@ -17,11 +18,13 @@ from dlmagic.experiments.trace import reading
 from dlmagic.experiments.trace.recording import Recording
 from dlmagic.introspect import code, layout, origins
 from dlmagic.probe.checks.sample_types import compare
-from dlmagic.record.follow_up import Collation, FollowUp
+from dlmagic.record.follow_up import Collation, FollowUp, Trace
+from dlmagic.record.samples import Field, Variant
 from dlmagic.system.patching import family
 
 Keys = tuple[Any, ...]
 _MORE_SAMPLES, _MORE_SECONDS = 128, 0.3
+_MOST_DRAWS, _DRAW_SECONDS = 24, 0.08
 
 
 def examine(brief: Brief, error: BaseException, scratch: str, send: Callable[[FollowUp], None]) -> None:
@@ -30,22 +33,38 @@ def examine(brief: Brief, error: BaseException, scratch: str, send: Callable[[Fo
 
 
 def explain_samples(
-    indices: list[Any], path: str, brief: Brief, error: BaseException, scratch: str, send: Callable[[Any], None]
+    indices: list[Any], entry: Field, brief: Brief, error: BaseException, scratch: str, send: Callable[[Any], None]
 ) -> None:
-    """A job that traces these samples, for the files and the origin of their part at `path`."""
+    """A job that traces these samples, for the files and the origin of that part of them."""
     if scene := Scene.find(brief, error, scratch):
-        scene.run(functools.partial(_trace_samples, indices, path), len(indices), send)
+        scene.run(functools.partial(_trace_samples, indices, entry), len(indices), send)
 
 
-def _trace_samples(indices: list[Any], path: str, scene: Scene, steps: Iterator[int]) -> Iterator[Any]:
-    for step in steps:
-        states = scene.subject.states()
-        recording = Recording().call(scene.roots, functools.partial(scene.fetch, indices[step]))
-        if not recording.error:
-            trace = reading.of_result(recording, indices[step], path)
-            scene.subject.set_states(states)
-            stepping.add_steps(trace, scene, path)
-            yield trace
+def _trace_samples(indices: list[Any], entry: Field, scene: Scene, steps: Iterator[int]) -> Iterator[Trace]:
+    """A random step may give the part another form than was seen, so each is drawn until it has that one too."""
+    for index in map(indices.__getitem__, steps):
+        seen = {_form(each) for each in entry.variants if any(example.index == index for example in each.examples)}
+        forms, trace, deadline = set(seen), None, time.monotonic() + _DRAW_SECONDS
+        for _ in range(_MOST_DRAWS):
+            states = scene.subject.states()
+            recording = Recording().call(scene.roots, functools.partial(scene.fetch, index))
+            if recording.error:
+                break
+            parts = dict(layout.flatten(recording.result))
+            form = {_form(layout.variant(parts[entry.path]))} if entry.path in parts else seen
+            forms |= form
+            if not trace and (form <= seen or not seen):
+                trace = reading.of_result(recording, index, entry.path)
+                scene.subject.set_states(states)
+                stepping.add_steps(trace, scene, entry.path)
+            if (trace and len(forms) > 1) or time.monotonic() > deadline:
+                break
+        if trace or len(forms) > 1:
+            yield dataclasses.replace(trace or Trace(index), varies=len(forms) > 1)
+
+
+def _form(variant: Variant) -> tuple[Any, ...]:
+    return variant.type, variant.dtype, tuple(variant.shape or ())
 
 
 def _experiment(scene: Scene, steps: Iterator[int]) -> Iterator[FollowUp]:

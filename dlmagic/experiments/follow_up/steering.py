@@ -19,6 +19,7 @@ from dlmagic.record.codes import FindingCode
 from dlmagic.record.follow_up import FollowUp, Trace, Trial
 from dlmagic.record.incidents import incident_of
 from dlmagic.record.model import Finding, Loader, Run
+from dlmagic.record.samples import Field
 from dlmagic.supervisor.frontend import JobCall
 from dlmagic.system import proc
 from dlmagic.transport.events import Failed
@@ -57,7 +58,10 @@ def follow_up(run: Run, raised: dict[int, Failed], call: JobCall) -> None:
         evidence = (_cause(run) or finding).evidence
         odd = [index for index in evidence.get("samples", []) if type(index) is int][:_TRACED_SAMPLES]
         if going_on and "field" in evidence and not loader.stream and (odd := odd or brief.batch[:1]):
-            going_on = start(collating.explain_samples, odd, evidence["field"], share=_SHARE_FOR_FACTS)
+            incident = incident_of(run, loader)
+            fields = [*loader.follow_up.fields, *(incident.failure.fields if incident else [])]
+            entry = next((each for each in fields if each.path == evidence["field"]), Field(evidence["field"]))
+            going_on = start(collating.explain_samples, odd, entry, share=_SHARE_FOR_FACTS)
     elif brief.phase in ("fetch", "iter", "init", "receive"):
         going_on = finding.code in ("fork-deadlock", "stale-iterator") or start(
             fetching.examine, share=_SHARE_FOR_FACTS

@@ -8,7 +8,7 @@ import time
 from typing import Any
 
 from dlmagic.experiments.follow_up.scene import Scene
-from dlmagic.experiments.steps import calls, members
+from dlmagic.experiments.steps import calls, members, outlines
 from dlmagic.experiments.steps.members import Member
 from dlmagic.experiments.steps.notes import Notes
 from dlmagic.experiments.steps.watcher import Prepare, Watcher
@@ -25,7 +25,11 @@ def add_failing_step(trace: Trace, scene: Scene, prepare: Prepare, reorder: bool
     watcher = _watch(trace, scene, prepare)
     fatal = [each for each in watcher.notes.failures.values() if each.call.failure == watcher.root.failure]
     held = (each for kind in ("listed", "transform") for each in fatal if each.call.kind == kind)
-    if not (failure := next(held, None)) or scene.outcome(0, watcher.error).outcome != "same":
+    if scene.outcome(0, watcher.error).outcome != "same":
+        return
+    if not (failure := next(held, None)):  # the traceback has the line, and only its input's history is news
+        made_by = calls.made_by(watcher.root, fatal[0].call.makers) if fatal else {}
+        trace.made_by = made_by if len({*made_by.values()}) > 1 else {}
         return
     trace.steps, made_by = calls.steps_of(watcher.root), calls.made_by(watcher.root, failure.call.makers)
     trace.step = dataclasses.replace(failure.call.step, given=values.describe(failure.given), made_by=made_by)
@@ -33,6 +37,7 @@ def add_failing_step(trace: Trace, scene: Scene, prepare: Prepare, reorder: bool
     trace.misfit = list(code.adapter_for(type(failure.callee)).misfit(failure.callee, image) or [])
     if reorder and (member := watcher.members.by_id.get(id(failure.callee))) and not trace.misfit:
         _try_other_orders(trace, member, len(trace.step.before), prepare)
+        trace.works_without &= bool(outlines.form_of(image))  # else it was hardly made already
 
 
 def _try_other_orders(trace: Trace, member: Member, position: int, prepare: Prepare) -> None:
@@ -66,7 +71,8 @@ def _try_other_orders(trace: Trace, member: Member, position: int, prepare: Prep
 def add_steps(trace: Trace, scene: Scene, path: str) -> None:
     """For a sample that loads: its steps, and the one that gave its part at `path` the form that it has."""
     watcher = _watch(trace, scene, functools.partial(scene.subject.prepare, trace.index))
-    if not watcher.error and any(call.kind in ("listed", "transform") for call in calls.shown(watcher.root)):
+    kinds = [call.kind for call in calls.shown(watcher.root)]
+    if not watcher.error and ({"listed", "transform"} & {*kinds} or kinds.count("own") > 1):
         trace.steps, part = calls.steps_of(watcher.root), dict(layout.flatten(watcher.result)).get(path)
         trace.made_by = calls.made_by(watcher.root, watcher.notes.makers_of(part))
 

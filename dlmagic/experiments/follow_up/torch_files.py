@@ -28,5 +28,5 @@ def redirect() -> None:
     patches.wrap(torch, "save", save)
     patches.set(torch.UntypedStorage, "_new_shared", staticmethod(private_storage))
     reducers = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
-    for cls in [cls for cls in reducers if cls.__module__.startswith("torch")]:
+    for cls in [cls for cls in reducers if cls.__module__.startswith("torch") or issubclass(cls, torch.Tensor)]:
         del reducers[cls]  # so that workers send tensors by value

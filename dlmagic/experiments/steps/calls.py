@@ -104,8 +104,8 @@ def made_by(root: Call, makers: Makers) -> dict[str, str]:
     """The same, with the name of the step that each of those calls is, or is a part of."""
     names = {each.number: call.step.name for call in shown(root) if not call.is_open for each in call.walk()}
     made = {aspect: names[maker] for aspect, maker in sorted(makers.items(), key=lambda e: e[1]) if maker in names}
-    if list(made.values()).count(made.get("order of axes", "")) > 1:  # as part of a conversion, it is not news
-        del made["order of axes"]
+    if "axes" in made and made["axes"] in (made.get("type"), made.get("channels")):  # then it is not news
+        del made["axes"]
     return made
 
 

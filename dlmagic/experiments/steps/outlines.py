@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import PurePath
 from types import ModuleType
@@ -11,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from dlmagic import wording
 from dlmagic.introspect import arrays, code, layout, objects, pipelines
 from dlmagic.record import secrets
 
@@ -47,6 +49,8 @@ def _outline(value: Any, depth: int) -> str:
         items = list(value[:256])
         if len(value) > 4 and {*map(type, items)} <= {int, float} and len(value) <= 1 << 20:
             return f"{kind} of {len(value):,} {type(value[0]).__name__}, {min(value):.6g} to {max(value):.6g}"
+        if len(value) > 4 and len(kinds := Counter(type(item).__name__ for item in items)) > 1 and len(value) <= 256:
+            return f"{kind} of {wording.listed(f'{count} {name}' for name, count in kinds.most_common())}"
         if len(value) > 4 or not depth:
             return f"{kind} of {len(value):,}" + (f", the first {of(value[0], depth - 1)}" if depth and value else "")
         separator = ", " if {*map(type, items)} <= {int, float} else "; "
@@ -91,7 +95,7 @@ def form_of(value: Any) -> dict[str, str]:
     ends = [axis for axis in (0, 2) if len(shape) == 3 and shape[axis] <= _MOST_CHANNELS]
     if (len(shape) == 2 and min(shape) > _MOST_CHANNELS) or ends:  # told apart, since different steps set them
         form["channels"] = str(shape.pop(ends[0]) if ends else 1)
-        form |= {"size": str(shape), "order of axes": str(ends[:1] == [0])}
+        form |= {"size": str(shape), "axes": str(ends[:1])}
     else:
         form["shape"] = str(shape)
     is_reversed = view is not None and min(view.strides, default=0) < 0

@@ -22,6 +22,7 @@ from dlmagic.system import sandbox
 
 _SEARCH_SECONDS = 0.15
 _MOST_SIMILAR = 2
+_NO_PATH = re.compile(r'://|[<>"\n]|( [^ /]*){4}')  # a URL, markup or a sentence
 _ONLY_SHOWING = ("builtins", "_warnings", "warnings", "logging", "re")  # modules whose functions read no file
 
 
@@ -75,8 +76,9 @@ def asked_for(callee: Any, arguments: list[Any], result: Any) -> Iterator[str]:
     elif isinstance(owner, str | list | dict | set) or getattr(callee, "__module__", None) in _ONLY_SHOWING:
         return
     for path in map(as_path, arguments[:2]):
-        looks_right = origins.as_file(path.strip()) or (os.sep in path and "://" not in path)
-        if looks_right and is_data(path) and (os.path.isfile(path) or not is_method):
+        looks_right = origins.as_file(path.strip()) or (os.sep in path and not _NO_PATH.search(path.strip()))
+        is_text = is_method or (type(result) is dict and result)  # it has parsed the text itself
+        if looks_right and is_data(path) and (os.path.isfile(path) or not is_text):
             yield path
 
 

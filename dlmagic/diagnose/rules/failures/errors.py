@@ -100,7 +100,7 @@ def sample_error(run: Run, loader: Loader, incident: Incident | None) -> Finding
     else:
         which, them = ("those samples", "them") if scope == "some" else ("that sample", "it")
         specific = guidance.for_trace(trace, in_few=True)
-        if found and causes.failing_tail(found) is not None:
+        if found and causes.fails_beyond_its_end(found):
             specific = f"Make __len__ count only the samples that can be read: it says {loader.length}."
         which = f"or replace {file}" if file and scope == "one" else which
         finding.fix = specific or f"Mend {which}, or change the code that reads {them}."

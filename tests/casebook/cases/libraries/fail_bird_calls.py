@@ -1,6 +1,7 @@
 # title = "In a Hugging Face transform, speed_perturb runs after the clip is cut to one second, and changes some lengths again"
 # expect = "collate-mismatch"
-# mentions = ['speed_perturb']
+# mentions = ['speed_perturb', 'from fetch to fetch']
+# never = ['Leaving out', 'go on without']
 # needs = ["datasets"]
 
 # %% setup

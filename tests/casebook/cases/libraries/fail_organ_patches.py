@@ -1,6 +1,7 @@
 # title = "CropForegroundd cuts two scans thinner than the patch, and RandSpatialCropd passes the thin patches on to collation"
 # expect = "collate-mismatch"
 # mentions = ['CropForeground', '(?i)pad|resize']
+# never = ['UntypedStorage']
 # needs = ["monai"]
 
 # %% setup

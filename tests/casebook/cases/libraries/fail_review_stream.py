@@ -1,6 +1,7 @@
 # title = "look_up gives None for a word outside the vocabulary, and to_tensor, two steps later, cannot convert it"
 # expect = "sample-error"
-# mentions = ['to_tensor', 'look_up']
+# mentions = ['to_tensor', 'look_up .*NoneType']
+# never = ['does not exist', 'remove it']
 
 # %% setup
 import json

@@ -38,6 +38,11 @@ for images, masks in DataLoader(Streets(augment), batch_size=4, shuffle=True, nu
     pass
 
 # %% healthy
+from torch.utils.data import get_worker_info
+
+def reseed(worker_id):
+    get_worker_info().dataset.augment.set_random_seed(get_worker_info().seed % 2**32)
+
 augment = A.Compose([A.SmallestMaxSize(120), A.HorizontalFlip(), A.RandomCrop(96, 96), A.Normalize(), ToTensorV2()])
-for images, masks in DataLoader(Streets(augment), batch_size=4, shuffle=True, num_workers=2):
+for images, masks in DataLoader(Streets(augment), batch_size=4, shuffle=True, num_workers=2, worker_init_fn=reseed):
     pass

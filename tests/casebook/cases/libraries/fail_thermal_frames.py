@@ -1,6 +1,7 @@
 # title = "Inline code: cv2.resize drops the single channel axis of the larger frames, and np.transpose then wants three axes"
 # expect = "sample-error"
 # mentions = ['transpose', 'resize']
+# never = ['__len__']
 # needs = ["cv2"]
 
 # %% setup

@@ -1,6 +1,7 @@
 # title = "In the second part of a ConcatDataset, PasteOnCanvas returns RGBA, and Normalize has three means"
 # expect = "sample-error"
 # mentions = ['Normalize', 'PasteOnCanvas']
+# never = ['__len__']
 # needs = ["torchvision"]
 
 # %% setup
