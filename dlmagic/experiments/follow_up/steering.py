@@ -26,7 +26,7 @@ from dlmagic.transport.events import Failed
 
 # Without fork, each experiment first starts an interpreter and imports torch.
 BUDGET_SECONDS = 3.0 if proc.HAS_PROC else 12.0
-_SHARE_FOR_FACTS = 0.7
+_SHARE_FOR_FACTS, _SHARE_FOR_ORIGINS = 0.7, 0.9  # of the budget, by when each must end
 _MOST_TRIALS = 3
 _TRACED_SAMPLES = 2
 _ANY_SEED = 2**62 + 1  # as large as torch's, since some code fails on that
@@ -61,7 +61,7 @@ def follow_up(run: Run, raised: dict[int, Failed], call: JobCall) -> None:
             incident = incident_of(run, loader)
             fields = [*loader.follow_up.fields, *(incident.failure.fields if incident else [])]
             entry = next((each for each in fields if each.path == evidence["field"]), Field(evidence["field"]))
-            going_on = start(collating.explain_samples, odd, entry, share=_SHARE_FOR_FACTS)
+            going_on = start(collating.explain_samples, odd, entry, share=_SHARE_FOR_ORIGINS)
     elif brief.phase in ("fetch", "iter", "init", "receive"):
         going_on = finding.code in ("fork-deadlock", "stale-iterator") or start(
             fetching.examine, share=_SHARE_FOR_FACTS

@@ -104,12 +104,15 @@ class Notes:
 
     def _trace_back(self, call: Call, path: str, part: Any, form: dict[str, str]) -> Makers:
         """Each aspect that is as it was in an input keeps the maker that it had there."""
-        known = [(path, *self._made[id(part)][1:])] if self.makers_of(part) else self._inputs.get(call, [])
-        likest = max(known, key=lambda each: (each[0] == path, len(each[1].items() & form.items())), default=None)
-        _, before, makers = likest or ("", {}, {})
-        return {
-            aspect: makers.get(aspect, -1) if before.get(aspect) == now else call.number for aspect, now in form.items()
-        }
+        inputs = self._inputs.get(call, [])
+        likest = max(inputs, key=lambda each: (each[0] == path, len(each[1].items() & form.items())), default=None)
+        sources = [self._made[id(part)][1:]] if self.makers_of(part) else []  # a call inside it has made the part
+        is_pipeline = any(each.kind in ("listed", "transform", "fetch") for each in call.children.values())
+        sources += [likest[1:]] if likest and not (sources and is_pipeline) else []
+        made = dict.fromkeys(form, call.number)
+        for before, makers in sources:
+            made |= {aspect: makers.get(aspect, -1) for aspect, now in form.items() if before.get(aspect) == now}
+        return made
 
     def error(self, call: Call, callee: Any, given: Any, error: BaseException) -> None:
         chain, step = frames.chain(error), call.step
