@@ -62,6 +62,7 @@ def advise(finding: Finding, loader: Loader) -> None:
             advice += "decode smaller: for a JPEG, `Image.draft` or cv2.IMREAD_REDUCED_COLOR_8 does that."
         else:
             advice = "Decode each file once and cache the arrays, at the size that you need, such as in a memory map."
+            advice += " If the files are larger than that, store smaller copies, or decode smaller." * (not reduction)
     elif step.shrinker and not step.shrinks and (reduction >= _MUCH_SMALLER or not reduction):
         fewer, is_exact = f", where it has {reduction:,.0f} times fewer pixels to work on", bool(reduction)
         share *= 1 - 1 / reduction if reduction else 1

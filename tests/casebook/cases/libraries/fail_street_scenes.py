@@ -1,6 +1,7 @@
 # title = "LongestMaxSize leaves the few panoramas lower than the RandomCrop that comes two steps later"
 # expect = "sample-error"
 # mentions = ['RandomCrop', 'LongestMaxSize']
+# also = ["repeated-randomness"]
 # needs = ["albumentations", "cv2"]
 
 # %% setup
