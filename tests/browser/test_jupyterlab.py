@@ -144,7 +144,7 @@ batches = list(DataLoader(Stops(), sampler=range(4), num_workers=2))""")
 def test_each_view_works_while_the_kernel_is_busy(tab):
     outputs = tab.start("%%dlrun\nread_until_told()")
     expect(view(outputs, "Tracebacks")).to_contain_text("Nothing has raised")
-    expect(view(outputs, "Timeline").get_by_role("img")).to_have_count(3)
+    expect(view(outputs, "Timeline").locator(".dlm-timeline").get_by_role("img")).to_have_count(3)
     expect(view(outputs, "Identity")).to_contain_text(re.compile("Equal addresses.*worker 1.*Pictures.*copied by fork"))
     expect(view(outputs, "Descriptors")).to_contain_text(re.compile("labels.txt.*dataset.labels.*workers 0 and 1"))
     expect(view(outputs, "Descriptors").get_by_role("img", name="Descriptors over time")).to_be_visible()
