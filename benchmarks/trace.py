@@ -70,8 +70,12 @@ def measure(name):
     plain = [seconds(lambda: dataset[0])[0] for _ in range(5)]
     took, trace = seconds(lambda: dlmagic.trace(dataset, 0))
     plain += [seconds(lambda: dataset[0])[0] for _ in range(5)]
-    return statistics.median(plain), sum(step.seconds for step in trace.steps), took, len(trace.steps)
+    return statistics.median(plain), sum(step.seconds for step in trace.steps), trace.seconds, took, len(trace.steps)
 """
+
+
+def _spread(ratios: list[float]) -> str:
+    return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
 def main() -> None:
@@ -83,11 +87,11 @@ def main() -> None:
         print(f"Medians of {rounds}. The steps should add up to within {TARGET:.0%} of a plain call.")
         for name in notebook.value("list(DATASETS)"):
             measured = [notebook.value(f"measure({name!r})") for _ in range(rounds)]
-            ratios = [steps / plain for plain, steps, _, _ in measured]
-            plain, _, took, count = map(statistics.median, zip(*measured, strict=True))
+            plain, _, _, took, count = map(statistics.median, zip(*measured, strict=True))
+            in_kernel, beside = (_spread([each[1] / each[n] for each in measured]) for n in (0, 2))
             print(
-                f"{name:22}plain {plain * 1000:5.1f} ms; steps / plain {statistics.median(ratios):.2f} "
-                f"({min(ratios):.2f} to {max(ratios):.2f}); {count:.0f} steps, traced in {took:.1f} s"
+                f"{name:22}plain {plain * 1000:5.1f} ms; steps / plain {in_kernel} in the kernel, {beside} in the "
+                f"trace's own process; {count:.0f} steps, traced in {took:.1f} s"
             )
 
 

@@ -9,6 +9,7 @@ import io
 import itertools
 import pickle
 import sys
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from time import perf_counter
@@ -36,7 +37,7 @@ from dlmagic.system import proc, sandbox
 _SIDE = 128
 _SEVERAL = 8
 _STAGE_SECONDS = 1.5  # after which a stage takes no further sample
-_MOST_TIMINGS = 7
+_TIMINGS, _MOST_TIMINGS = 7, 40
 _LARGEST_SAMPLE = 256 << 20
 
 
@@ -218,7 +219,9 @@ class _Examiner:
         only = frozenset(call.site for each in self._watched for call in calls.shown(each[0].root) if call.site)
         deadline = perf_counter() + _STAGE_SECONDS
         plain, timed = ([list[Any]() for _ in self._watched] for _ in range(2))
-        for _ in range(_MOST_TIMINGS):
+        undisturbed, thread = 0, threading.get_native_id()
+        while undisturbed < _TIMINGS and max(map(len, timed), default=0) < _MOST_TIMINGS:
+            round_began, queued = perf_counter(), proc.scheduler_seconds(thread)[1]
             for n, (watcher, index, states) in enumerate(self._watched):
                 self._subject.set_states(states)
                 if not (times := watcher.time(functools.partial(self._subject.prepare, index), only)):
@@ -231,10 +234,13 @@ class _Examiner:
                 pool.send_interim(None)
             if perf_counter() > deadline or not any(timed):
                 break
+            # torch's new threads often share a core at first, so a round that waited for one does not count.
+            undisturbed += proc.scheduler_seconds(thread)[1] - queued < 0.1 * (perf_counter() - round_began)
         for traced, (watcher, _, _), own, whole in zip(self.found.samples, self._watched, timed, plain, strict=False):
             if own:
-                watcher.root.times = sorted(own)[len(own) // 3]  # other programs can only slow it down
-                traced.steps, traced.plain_seconds = calls.steps_of(watcher.root), sorted(whole)[len(own) // 3]
+                rank = min(len(own), _TIMINGS) // 3  # other programs can only slow it down
+                watcher.root.times = sorted(own)[rank]
+                traced.steps, traced.plain_seconds = calls.steps_of(watcher.root), sorted(whole)[rank]
 
     def draw_again(self) -> None:
         """From other random states. A stream's first sample may be another each time, which is no augmentation."""
