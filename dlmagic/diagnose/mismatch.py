@@ -259,7 +259,8 @@ def _converting_step(variant: Variant, trace: Trace | None) -> str:
     if name := next(told, ""):
         return f"Add {name} at the end of {steps[-1].holder or 'the transforms'}, after {steps[-1].name}."
     conversion = _conversion(variant).format(value="value")
-    return conversion and f"Convert it in the dataset, with `{conversion}`."
+    transform = " or a ToTensor() transform" * ("Image" in variant.type)
+    return conversion and f"Convert it in the dataset, with `{conversion}`{transform}."
 
 
 def _conversion(variant: Variant) -> str:
