@@ -97,6 +97,31 @@ def test_the_follow_up_tells_the_scope_and_writes_nothing(notebook):
 
 
 @pytest.mark.slow
+def test_a_trace_has_the_steps_and_the_sample(notebook):
+    notebook.ok(
+        """
+        class Noisy(Faulty):
+            def __getitem__(self, i):
+                return torch.from_numpy(np.random.rand(8, 8)).float()
+        np.random.seed(1)
+        trace = dlmagic.trace(Noisy(None), 2, timeout=200)
+    """,
+        LIMIT,
+    )
+    assert {"np.random.rand", "torch.from_numpy", ".float"} <= {*notebook.value("[step.name for step in trace.steps]")}
+    assert notebook.value("torch.equal(trace.sample, Noisy(None)[2])")
+
+
+@pytest.mark.slow
+def test_a_worker_prompts(notebook):
+    cell = "%%dlrun\nlist(DataLoader(dlmagic.portable(Faulty(lambda: breakpoint())), num_workers=1))"
+    result = notebook.start(cell)
+    notebook.wait(result, until=lambda result: "reached five" in result.text, limit=LIMIT)
+    assert notebook.answer(result, "p 6 * 7", "c") == ["[worker 0] (Pdb) "] * 2
+    assert "[worker 0] 42" in notebook.wait(result).stdout and result.status == "ok"
+
+
+@pytest.mark.slow
 def test_timeout(notebook):
     """The timeout also covers the start of a worker, so it must leave time for that."""
     seconds = 40 if sys.platform == "win32" else 15
