@@ -71,7 +71,7 @@ def advise(finding: Finding, loader: Loader) -> None:
         advice = f"If {step.name} gives the same result for a sample every time, do it once ahead of training and "
         advice += "cache that. If it is random, do it on the whole batch, on the device."
     else:
-        advice = f"Do the work of {step.name} once, in __init__ or ahead of training, and cache the result."
+        advice = f"Do the work of {step.name} once for all samples, in __init__ or ahead of training, and cache it."
     fixes.append(finding, f"{advice} {_gain(loader, share, is_exact, step)}")
     return None
 

@@ -39,7 +39,7 @@ def expression(words: list[str], usage: str) -> str:
 def two_expressions(words: list[str], usage: str) -> tuple[str, str]:
     """Such as `train + val 3` or `ds -1`, where the second is optional, and empty for no words."""
     for cut in range(1, len(words)):
-        if words[cut] not in ("+", "-") and words[cut][0] not in "+[":
+        if words[cut] not in ("+", "-") and words[cut][0] != "+" and words[cut - 1][-1] != ",":
             with contextlib.suppress(UsageError):
                 return expression(words[:cut], usage), expression(words[cut:], usage)
     return expression(words, usage) if words else "", ""

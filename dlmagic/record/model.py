@@ -242,7 +242,14 @@ class Loader:
 
     @property
     def time_by_step(self) -> list[Timed]:
-        return [] if self.prompted else self.cost.by_step(self.pace.transfer_seconds)
+        return [] if self.prompted else self.cost.by_step(self.transfer_seconds)
+
+    @property
+    def transfer_seconds(self) -> float:
+        """Only what adds to the time. A worker that is always busy is slow to hand over, and loses nothing by that."""
+        pace = self.pace
+        idle = pace.wait_seconds + pace.work_seconds - self.cost.seconds / max(1, len(self.workers))
+        return max(0.0, min(pace.transfer_seconds, idle))
 
     @property
     def epoch_time(self) -> EpochTime | None:

@@ -79,6 +79,63 @@ def test_what_a_fetch_writes_is_written_once(notebook):
     assert (notebook.folder / "log.txt").read_text() == "seen\n"
 
 
+def test_a_library_that_reads_its_callers_frame_sees_the_users(notebook):
+    notebook.ok("""
+        import logging, pandas as pd
+        class Rows(Photos):
+            def __getitem__(self, wanted):
+                caller = logging.getLogger().findCaller()
+                return pd.DataFrame({"id": [0, 1], "v": [5, 6]}).query("id == @wanted").v.tolist(), caller[:3]
+    """)
+    assert notebook.value("dlmagic.trace(Rows(), 1).sample") == notebook.value("Rows()[1]")
+
+
+def test_a_cache_in_a_helper_does_not_hide_the_cost(notebook):
+    notebook.ok("import functools\n@functools.cache\ndef load(_):\n    time.sleep(0.1)")
+    notebook.ok("cached = Photos(lambda image: image.filename, load)")
+    assert "fills a cache" in notebook.ok("%dltrace cached 0").report
+    assert notebook.value("max(s.seconds for s in dlmagic.trace(cached, 0).steps)") >= 0.1
+
+
+def test_a_stream_is_read_once_for_its_samples_and_their_batch(notebook):
+    notebook.ok("""
+        class Logged(IterableDataset):
+            def __iter__(self):
+                for n in range(100):
+                    print(n, file=open("log.txt", "a"))
+                    yield torch.ones(2) * n
+    """)
+    assert "(10, 2)" in steps(notebook, "DataLoader(Logged(), batch_size=10)")["default_collate"][1]
+    assert (notebook.folder / "log.txt").read_text().split() == [*map(str, range(10))]
+
+
+def test_indices_that_are_not_positions(notebook):
+    notebook.ok("""
+        class Keyed(Dataset):
+            def __init__(self):
+                self.rows = {101: 1.0, 205: 2.0, 300: 3.0}
+            def __len__(self):
+                return 3
+            def __getitem__(self, key):
+                return torch.tensor([self.rows[each] for each in (key if type(key) is list else [key])])
+        keyed = Keyed()
+    """)
+    for line, sample in [
+        ("keyed 205", [2]),
+        ("keyed [101, 300]", [1, 3]),
+        ("DataLoader(keyed, batch_size=None, sampler=[[205, 101]])", [2, 1]),
+        ("DataLoader(keyed, batch_sampler=[[300, 205, 101]])", [3]),
+    ]:
+        found = steps(notebook, line)
+        assert notebook.value("t.sample.tolist()") == sample
+    assert found["default_collate"][0] == "3 samples"
+
+
+def test_the_timeout_is_for_each_step(notebook):
+    notebook.ok("def wait(image):\n    time.sleep(0.6)\n    return image")
+    assert "hang" not in notebook.ok("%dltrace Photos(wait, shrink, wait, wait) 0 --timeout 1.5").report
+
+
 def test_it_follows_wrappers_and_a_loader_adds_its_collation(notebook):
     notebook.ok("loader = DataLoader(Subset(ConcatDataset([photos, photos]), [1, 14]), batch_size=2)")
     found = steps(notebook, "loader -1")

@@ -114,7 +114,9 @@ def steps_of(root: Call) -> list[Step]:
     least = _least(root)
     steps = [s for s in _steps(root, root) if not s.is_own_code or s.seconds >= least or s.files or s.error or s.gave]
     rest = root.step.seconds - sum(step.seconds for step in steps)
-    return steps + [Step("between the steps", seconds=rest, is_own_code=True)] * (rest >= least and not root.failure)
+    return steps + [Step("the code between the steps", seconds=rest, is_own_code=True)] * (
+        rest >= least and not root.failure
+    )
 
 
 def cut_short(begun: dict[int, Call], ending: str, where: Frame | None) -> list[Step]:

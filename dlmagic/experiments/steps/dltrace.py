@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import multiprocessing.util
 import operator
+import re
 import tempfile
+from collections.abc import Iterator
 from typing import Any
 
 from dlmagic import session
@@ -15,11 +17,14 @@ from dlmagic.experiments.pool import Send
 from dlmagic.experiments.replay import plan
 from dlmagic.experiments.runner import Runner, early_end
 from dlmagic.experiments.steps import examining
-from dlmagic.experiments.steps.examining import Examination, Request
+from dlmagic.experiments.steps.examining import Examination
 from dlmagic.experiments.steps.result import SampleTrace
+from dlmagic.experiments.steps.source import Request
 from dlmagic.experiments.subject import Subject, is_loader, subject_of
-from dlmagic.introspect import generators
+from dlmagic.introspect import generators, holdings, objects
+from dlmagic.introspect.walk import Walk
 from dlmagic.record.options import LaunchOption, Options
+from dlmagic.system import proc
 from dlmagic.view.safe import one_line
 
 DRAWS, TIMEOUT = 5, 30.0
@@ -66,13 +71,14 @@ def _trace(
     request = _after_failure(subject) if index is None else None
     request = request or Request(_checked(subject, name, index))
     request.draws, request.in_worker = draws, is_loader(value) and value.num_workers > 0
+    request.timeout = timeout
     request.states = {path: generators.get_state(each) for path, each in generators.global_generators().items()}
     if shell is None:
-        _job(value, found.append, request, timeout)
+        _job(value, found.append, request)
     else:
         with Runner(shell, Options(launch=launch)) as runner:
             runner.show(f"Tracing {name}")
-            run = runner.call(_job, value, found.append, request, timeout)
+            run = runner.call(_job, value, found.append, request)
         if not found:
             raise Refusal(f"{name} could not be traced: {early_end(run)}.")
     examination, fault = found[0], found[0].fault
@@ -82,13 +88,32 @@ def _trace(
         raise Refusal(f"{name} could not be traced: it failed before the sample{place}, with {why}.")
     if subject.stream and examination.samples[0].error and examination.samples[0].error.type == "StopIteration":
         raise Refusal(f"The stream {name} ends before sample {index}." if index else f"The stream {name} is empty.")
-    return SampleTrace.of(name, examination, after_failure=request.failure is not None)
+    result = SampleTrace.of(name, examination, after_failure=request.failure is not None)
+    result.notes += _likely_causes(subject, result.error or "")
+    return result
 
 
-def _job(value: Any, send: Send[Examination], request: Request, timeout: float) -> None:
+def _job(value: Any, send: Send[Examination], request: Request) -> None:
     # In multiprocessing's folder, which the launch removes even if this process is killed.
     with tempfile.TemporaryDirectory(dir=multiprocessing.util.get_temp_dir(), ignore_cleanup_errors=True) as scratch:
-        send(examining.examine(subject_of(value), request, timeout, scratch))
+        send(examining.examine(subject_of(value), _own_sampler(value), request, scratch))
+
+
+def _own_sampler(value: Any) -> Any:
+    """What gives a loader's indices, unless it is torch's plain walk over the positions."""
+    if not is_loader(value) or subject_of(value).stream:
+        return None
+    is_plain = type(value.sampler).__name__ in ("SequentialSampler", "RandomSampler")
+    return None if is_plain and (value.batch_size or value.batch_sampler is None) else value._index_sampler
+
+
+def _likely_causes(subject: Subject, error: str) -> Iterator[str]:
+    """Of a failure that a plain call in the kernel may not have."""
+    if re.search(r"(?i)I/O error|read-?only|errno (= )?(9|22)\b", error):
+        yield "A file that a library in the kernel has open for writing is read-only in a trace. That may be why."
+    threads = holdings.running_threads() if error.startswith("hang") and proc.HAS_PROC else []
+    if threads and any(id(node.value) in threads for node in Walk({"dataset": subject.dataset}).nodes):
+        yield "The dataset holds a running thread, which a trace lacks, as a forked worker does. It may wait for that."
 
 
 def _checked(subject: Subject, name: str, index: Any) -> Any:
@@ -103,7 +128,8 @@ def _checked(subject: Subject, name: str, index: Any) -> Any:
         index = operator.index(index)
     if subject.stream and index is not None and (type(index) is not int or index < 0):
         raise Refusal(f"{name} is a stream, so give a position in it: a whole number from 0.")
-    if type(index) is not int or length is None:
+    tables = (each for each in objects.attributes(subject.dataset).values() if isinstance(each, dict))
+    if type(index) is not int or length is None or any(index in table for table in tables):  # it may be a key
         return index
     if not -length <= index < length:
         raise Refusal(f"{name} has {length:,} samples, so there is no sample {index}.")

@@ -8,6 +8,7 @@ import functools
 import io
 import itertools
 import pickle
+import statistics
 import sys
 import threading
 from collections.abc import Iterator
@@ -18,16 +19,15 @@ from typing import Any
 from dlmagic import wording
 from dlmagic.experiments import pool
 from dlmagic.experiments.pool import Fault
-from dlmagic.experiments.replay import plan
 from dlmagic.experiments.steps import calls
 from dlmagic.experiments.steps.calls import Call
 from dlmagic.experiments.steps.notes import Notes
+from dlmagic.experiments.steps.source import Request, Source
 from dlmagic.experiments.steps.watcher import Watcher
 from dlmagic.experiments.subject import Subject, as_worker
 from dlmagic.introspect import arrays, drawing, frames, layout, origins, pipelines
 from dlmagic.introspect.drawing.aids import Aids
 from dlmagic.introspect.walk import Walk
-from dlmagic.probe.checks.snapshots import Snapshot
 from dlmagic.record.faults import Error
 from dlmagic.record.model import Finding, internal_error
 from dlmagic.record.samples import Drawing
@@ -35,20 +35,9 @@ from dlmagic.record.steps import Step
 from dlmagic.system import proc, sandbox
 
 _SIDE = 128
-_SEVERAL = 8
 _STAGE_SECONDS = 1.5  # after which a stage takes no further sample
 _TIMINGS, _MOST_TIMINGS = 7, 40
 _LARGEST_SAMPLE = 256 << 20
-
-
-@dataclass
-class Request:
-    index: Any = None  # None for several
-    draws: int = 0
-    states: dict[str, Any] = field(default_factory=dict)  # of the global generators; a fork reseeds `random`
-    failure: Snapshot | None = None  # the worker's, whose batches lead up to a failure
-    in_fetch: bool = False  # it was that index that failed, and not its batch
-    in_worker: bool = False  # the loader's worker_init_fn must run first
 
 
 @dataclass
@@ -70,12 +59,14 @@ class Examination:
     collation: Step | None = None  # with the time of a whole batch, whose size is its `calls`
     draws: list[list[Drawing]] = field(default_factory=list)
     is_watched: bool = False  # all that is left is to time and draw them again
+    is_too_slow: bool = False  # to be fetched again
+    cached_seconds: float | None = None  # of a further fetch, if that is far quicker than the first
     fault: Fault | None = None
     interrupted: bool = False
     bug: Finding | None = None
 
 
-def examine(subject: Subject, request: Request, timeout: float, scratch: str) -> Examination:
+def examine(subject: Subject, sampler: Any, request: Request, scratch: str) -> Examination:
     """In the process that starts the throwaway one."""
     found, begun, indices = Examination(), dict[int, Call](), list[int | str]()
 
@@ -92,7 +83,7 @@ def examine(subject: Subject, request: Request, timeout: float, scratch: str) ->
             indices.append(message)
 
     try:
-        pool.run(functools.partial(_work, subject, request, scratch), [range(1)], receive, timeout)
+        pool.run(functools.partial(_work, subject, sampler, request, scratch), [range(1)], receive, request.timeout)
     except KeyboardInterrupt:
         found.interrupted = True
     if begun and not found.is_watched:
@@ -105,7 +96,9 @@ def examine(subject: Subject, request: Request, timeout: float, scratch: str) ->
     return found
 
 
-def _work(subject: Subject, request: Request, scratch: str, steps: Iterator[int]) -> Iterator[Examination]:
+def _work(
+    subject: Subject, sampler: Any, request: Request, scratch: str, steps: Iterator[int]
+) -> Iterator[Examination]:
     next(steps)
     if proc.HAS_PROC:
         sandbox.copy_shared_memory()
@@ -119,23 +112,29 @@ def _work(subject: Subject, request: Request, scratch: str, steps: Iterator[int]
             sys.modules["torch"].set_num_threads(1)
         if not failure:
             subject.set_states(request.states)
-        examiner = _Examiner(subject, request)
+        examiner = _Examiner(subject, sampler, request)
         examiner.watch()
         examiner.found.is_watched = True
         pool.send_interim(examiner.found)
         sandbox.enter(scratch)  # the user has asked for one fetch of each, so the further ones must change no file
-        with contextlib.suppress(Exception):
-            examiner.time()
-        pool.send_interim(examiner.found)
-        with contextlib.suppress(Exception):
-            examiner.draw_again()
+        slowest = max(each.watched_seconds for each in examiner.found.samples)
+        examiner.found.is_too_slow = slowest > min(_STAGE_SECONDS, request.timeout / 3)
+        for stage in [
+            examiner.time_collation,
+            *[examiner.time, examiner.draw_again] * (not examiner.found.is_too_slow),
+        ]:
+            with contextlib.suppress(Exception):
+                stage()
+            pool.send_interim(examiner.found)
         yield examiner.found
 
 
 class _Examiner:
-    def __init__(self, subject: Subject, request: Request) -> None:
+    def __init__(self, subject: Subject, sampler: Any, request: Request) -> None:
         self.found = Examination()
         self._subject, self._request = subject, request
+        self._source = Source(subject, request, sampler)
+        self._collating: tuple[Any, bytes] = None, b""
         self._roots = {"dataset": subject.dataset, "collate_fn": subject.collate_fn}
         self._watched: list[tuple[Watcher, Any, dict[str, Any]]] = []  # each with its index and random state
         self._aids = Aids(Walk(self._roots), in_experiment=True)
@@ -145,30 +144,15 @@ class _Examiner:
     def _draw(self, parts: layout.Parts) -> list[Drawing]:
         return drawing.draw(parts, _SIDE, self._aids)
 
-    def _indices(self) -> list[Any]:
-        subject, request = self._subject, self._request
-        if request.failure:
-            if subject.stream:
-                return [request.index or 0]
-            batch = plan.lead_up_to(subject, request.failure)
-            plain = [*map(origins.plain_index, batch)]
-            for index in batch[: plain.index(request.index)] if request.in_fetch and request.index in plain else ():
-                subject.fetch(index)
-            return [batch[plain.index(request.index)]] if request.in_fetch and request.index in plain else batch
-        if request.index is not None:
-            return [request.index]
-        length = None if subject.stream else subject.length
-        return sorted({n * length // _SEVERAL for n in range(_SEVERAL)}) if length else list(range(_SEVERAL))
-
     def watch(self) -> None:
-        samples, deadline, indices = self.found.samples, perf_counter() + _STAGE_SECONDS, self._indices()
-        whole_batch = self._request.failure is not None
+        samples, deadline = self.found.samples, perf_counter() + _STAGE_SECONDS
+        indices, whole_batch = self._source.indices(), self._request.failure is not None
         for index in indices:
             plain, states = origins.plain_index(index), self._subject.states()
             pool.send_interim(plain)
             draw = self._draw if not samples or whole_batch else lambda parts: []
             watcher = Watcher(self._roots, self._subject.fetch_name(index), Notes(draw, _report))
-            watcher.watch(functools.partial(self._subject.prepare, index))
+            watcher.watch(functools.partial(self._source.prepare, index))
             if samples and isinstance(watcher.error, StopIteration):
                 break
             traced = Traced(plain, calls.steps_of(watcher.root), drawings=watcher.root.step.drawings)
@@ -185,34 +169,36 @@ class _Examiner:
             if perf_counter() > deadline and not whole_batch:
                 break
         if self._subject.is_loader or (whole_batch and len(indices) > 1):
-            self._collate([watcher.result for watcher, _, _ in self._watched], indices[0])
+            self._collate([watcher.result for watcher, _, _ in self._watched], indices[: len(self._watched)])
         if whole_batch:  # of the samples that loaded, the one that was blamed
             keep = next((n for n, each in enumerate(samples) if each.index == self._request.index), 0)
             samples[:], self._watched = [samples[keep]], [self._watched[keep]]
 
-    def _collate(self, samples: list[Any], first: Any) -> None:
-        """A batch of these samples and of those after the first."""
-        subject, deadline = self._subject, perf_counter() + _STAGE_SECONDS
-        size, data = len(samples) if self._request.failure else subject.batch_size or 1, sys.modules["torch.utils.data"]
-        if len(samples) < size and type(first) is int and not self._request.failure:
-            taken = {index for _, index, _ in self._watched}
-            with contextlib.suppress(Exception):  # a neighbour's error is not this sample's
-                others = itertools.islice(subject.dataset, size) if subject.stream else None
-                later = (
-                    (first + n) % (subject.length or sys.maxsize) for n in range(min(size, subject.length or size))
-                )
-                for sample in others or (subject.fetch(index) for index in later if index not in taken):
-                    samples.append(sample)
-                    if len(samples) == size or perf_counter() > deadline:
-                        break
+    def _collate(self, samples: list[Any], taken: list[Any]) -> None:
+        """A batch of these samples and of their neighbours."""
+        subject, deadline, data = self._subject, perf_counter() + _STAGE_SECONDS, sys.modules["torch.utils.data"]
+        size = len(samples) if self._request.failure else self._source.batch_size
+        with contextlib.suppress(Exception):  # a neighbour's error is not this sample's
+            for sample in itertools.islice(self._source.neighbours(taken), max(0, size - len(samples))):
+                samples.append(sample)
+                if perf_counter() > deadline:
+                    break
         collate = subject.collate_fn or (data.default_collate if subject.batch_size else data.default_convert)
         batch = samples[:size] if subject.batch_size else samples[0]
-        self.found.collation = Watcher({}, pipelines.name_of(collate), Notes(report=_report)).watch_whole(
-            collate, batch
-        )
-        self.found.collation.calls = len(samples[:size])
+        self._collating = collate, _pickled(batch)  # it may change them
+        step = Watcher({}, pipelines.name_of(collate), Notes(report=_report)).watch_whole(collate, batch)
+        self.found.collation, step.calls = step, len(samples[:size])
         if subject.batch_size:
-            self.found.collation.given = wording.counted(len(batch), "sample")
+            step.given = wording.counted(len(batch), "sample")
+
+    def time_collation(self) -> None:
+        """Its first call pays for what the new process has not touched yet."""
+        step, (collate, pickled), deadline = self.found.collation, self._collating, perf_counter() + 0.3
+        for _ in range(_TIMINGS):
+            if step and pickled and not step.error and perf_counter() + step.seconds < deadline:
+                batch, began = pickle.loads(pickled), perf_counter()
+                collate(batch)
+                step.seconds = min(step.seconds, perf_counter() - began)
 
     def time(self) -> None:
         """Each sample in turn, plainly and with its steps timed, so that both meet the same caches and load."""
@@ -224,10 +210,10 @@ class _Examiner:
             round_began, queued = perf_counter(), proc.scheduler_seconds(thread)[1]
             for n, (watcher, index, states) in enumerate(self._watched):
                 self._subject.set_states(states)
-                if not (times := watcher.time(functools.partial(self._subject.prepare, index), only)):
+                if not (times := watcher.time(functools.partial(self._source.restart, index), only)):
                     continue
                 self._subject.set_states(states)
-                fetch, began = self._subject.prepare(index), perf_counter()
+                fetch, began = self._source.restart(index), perf_counter()
                 fetch()
                 plain[n].append(perf_counter() - began)
                 timed[n].append(times)
@@ -236,9 +222,16 @@ class _Examiner:
                 break
             # torch's new threads often share a core at first, so a round that waited for one does not count.
             undisturbed += proc.scheduler_seconds(thread)[1] - queued < 0.1 * (perf_counter() - round_began)
+        rank = min([_TIMINGS, *filter(None, map(len, timed))]) // 3  # other programs can only slow it down
+        again = [sorted(each)[rank] for each in plain if each]
+        # The first of several also pays for what is done once. One alone gets more leeway for that.
+        first = statistics.median([each.watched_seconds for each in self.found.samples[1:] or self.found.samples])
+        factor, margin = (3, 0.01) if self.found.samples[1:] else (10, 0.05)
+        if again and first > factor * max(again) + margin:
+            self.found.cached_seconds = statistics.mean(again)
+            return
         for traced, (watcher, _, _), own, whole in zip(self.found.samples, self._watched, timed, plain, strict=False):
             if own:
-                rank = min(len(own), _TIMINGS) // 3  # other programs can only slow it down
                 watcher.root.times = sorted(own)[rank]
                 traced.steps, traced.plain_seconds = calls.steps_of(watcher.root), sorted(whole)[rank]
 

@@ -13,7 +13,7 @@ from typing import Any
 from dlmagic.experiments.steps import outlines
 from dlmagic.experiments.steps.calls import Call, Kind, Makers
 from dlmagic.experiments.steps.members import Member
-from dlmagic.experiments.steps.sites import Site
+from dlmagic.experiments.steps.sites import Site, is_operator
 from dlmagic.experiments.trace import files
 from dlmagic.introspect import code, frames, layout, pipelines
 from dlmagic.record import secrets
@@ -62,7 +62,10 @@ class Notes:
         if not member and not pipelines.is_callable_object(callee):
             if pipelines.is_users(callee):
                 return step, "own"
-            is_variable = site and site.name.isidentifier() and getattr(callee, "__module__", "") != "_operator"
+            is_variable = site and site.name.isidentifier() and not is_operator(callee)
+            is_variable = is_variable and not str(getattr(callee, "__module__", "")).startswith(
+                "dlmagic."
+            )  # such as our `input`
             step.name = secrets.mask(step.name if is_variable or not site else site.name)
             return step, "plain"
         step.module, step.settings = code.module_of(type(callee)), outlines.settings_of(callee)

@@ -122,7 +122,8 @@ def input_of(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     if form_of(owner) or isinstance(owner, str | PurePath) and not any(map(form_of, args)):
         return owner
     passed = [each for each in args if not pipelines.is_dataset(each) and not isinstance(each, ModuleType)]
-    data = [each for each in passed if is_data(layout.flatten(each))] or passed[:1]
+    data = [each for each in passed if is_data(layout.flatten(each))]
+    data = data or (passed if {*map(type, passed)} <= {int, float, tuple} else passed[:1])  # sizes or limits
     if not data:
         return {name: value for name, value in kwargs.items() if is_data(layout.flatten(value))} or kwargs or None
     return tuple(data) if data[1:] else data[0].copy() if type(data[0]) is dict else data[0]

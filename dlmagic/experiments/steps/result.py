@@ -121,16 +121,16 @@ class SampleTrace(Result):
         samples, collation = self._found.samples, self._found.collation
         said = [f"The values are those of sample {samples[0].index}."] * (len(samples) > 1)
         if self.seconds is None:
-            why = "" if self.error else " It could not be fetched again in the same way, as when it fills a cache."
-            said.append(f"The times are of a first fetch, and include the watching.{why}")
+            said.append("The times are of a first fetch, and include the watching.")
+            if (cached := self._found.cached_seconds) is not None:
+                said.append(f"Fetched again, it takes {wording.duration(cached)}, as when the first fills a cache.")
+            elif not (self.error or self._found.is_too_slow or self._found.fault or self._found.interrupted):
+                said.append("It could not be fetched again in the same way, as when it fills a cache.")
         else:
             said.append(f"Times are from fetching it again; unwatched, that takes {wording.duration(self.seconds)}.")
             parts = sum(step.seconds for step in self.steps[: -1 if collation else None])
             if min(parts, self.seconds) < 0.75 * max(parts, self.seconds) > 0.004:
                 said.append("Its time varies from fetch to fetch, so these are rough.")
-            first = sum(each.watched_seconds for each in samples[1:]) / max(1, len(samples) - 1)
-            if self.files and first > 2 * self.seconds + 0.01:
-                said.append(f"A first fetch took {wording.duration(first)}, so the disk may be slower than its cache.")
         if collation and collation.calls > 1:
             said.append(f"{collation.name} took {wording.duration(collation.seconds)} for {collation.calls} samples.")
         return said

@@ -6,7 +6,7 @@ import ast
 import functools
 import operator
 from dataclasses import dataclass
-from types import SimpleNamespace
+from types import BuiltinFunctionType, CodeType, FrameType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from dlmagic.experiments.trace import instrument
 from dlmagic.introspect import pipelines
 
 WATCH, OPERATORS = "_dlmagic_watch", "_dlmagic_operators"  # looked up in builtins
+_ARGUMENTS = "_dlmagic_arguments"
 operators = SimpleNamespace(**vars(operator), key=np.s_)
 _OPERATIONS: dict[type, str] = {
     ast.Add: "add",
@@ -24,6 +25,7 @@ _OPERATIONS: dict[type, str] = {
     ast.FloorDiv: "floordiv",
 }
 _OPERATIONS |= {ast.Pow: "pow", ast.MatMult: "matmul", ast.Gt: "gt", ast.GtE: "ge", ast.Lt: "lt", ast.LtE: "le"}
+_OPERATIONS |= {ast.Eq: "eq", ast.NotEq: "ne", ast.Mod: "mod", ast.BitAnd: "and_", ast.BitOr: "or_"}
 _READ_THEIR_CALLER = {"super", "locals", "globals", "vars", "dir", "eval", "exec", "breakpoint"}
 _LOOPS = (ast.For, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
@@ -75,7 +77,9 @@ class _Rewriter(ast.NodeTransformer):
             return call(_operator(_OPERATIONS[type(node.ops[0])]), node.left, node.comparators[0])
         if isinstance(node, ast.BinOp):
             return call(_operator(_OPERATIONS[type(node.op)]), node.left, node.right)
-        changed = call(_operator(f"i{_OPERATIONS[type(node.op)]}"), ast.Name(node.target.id, ast.Load()), node.value)
+        changed = call(
+            _operator(f"i{_OPERATIONS[type(node.op)].rstrip('_')}"), ast.Name(node.target.id, ast.Load()), node.value
+        )
         return ast.copy_location(ast.Assign([node.target], changed), node)
 
 
@@ -92,6 +96,26 @@ def _is_watched(node: ast.AST) -> bool:
         case ast.BinOp(op=op) | ast.Compare(ops=[op]) | ast.AugAssign(ast.Name(), op):
             return type(op) in _OPERATIONS
     return False
+
+
+def is_operator(callee: Any) -> bool:
+    return type(callee) is BuiltinFunctionType and callee.__module__ == "_operator"
+
+
+def call_from(caller: FrameType | None, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """From a frame like that one, for a library that reads its caller's variables or line, as pandas and logging do."""
+    if caller is None:
+        return function(*args, **kwargs)
+    variables = {**caller.f_locals, WATCH: function, _ARGUMENTS: (args, kwargs)}
+    return eval(_body_like(caller.f_code, caller.f_lineno), caller.f_globals, variables)
+
+
+@functools.lru_cache(512)
+def _body_like(body: CodeType, line: int) -> CodeType:
+    names = {name: getattr(body, name) for name in ("co_name", "co_qualname") if hasattr(body, name)}
+    return compile(f"{WATCH}(*{_ARGUMENTS}[0], **{_ARGUMENTS}[1])", body.co_filename, "eval").replace(
+        co_firstlineno=line, **names
+    )
 
 
 @functools.lru_cache(8)

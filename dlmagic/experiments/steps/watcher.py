@@ -5,11 +5,13 @@ from __future__ import annotations
 import builtins
 import contextlib
 import functools
+import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from time import perf_counter
+from types import FrameType
 from typing import Any
 
 from dlmagic.experiments.steps import calls, members, outlines, sites
@@ -24,6 +26,7 @@ from dlmagic.record.steps import Step
 from dlmagic.system.patching import Patches
 
 Prepare = Callable[[], Callable[[], Any]]  # gives the function to watch; it may start a stream, or skip ahead
+Keywords = dict[str, Any]
 _MOST_CALLS, _MOST_CHILDREN, _DEEPEST = 400, 100, 16
 _BUSY_CALLS, _BUSY_SECONDS = 64, 0.012  # so many calls from one site within that time, and it is left alone
 
@@ -104,7 +107,12 @@ class Watcher:
         if self._repeats is None and self._has_become_busy(number):
             return callee
         callee = members.original(callee)
-        return lambda *args, **kwargs: self._through(sites.sites[number], callee, callee, args, kwargs)
+
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            caller = None if sites.is_operator(callee) or pipelines.is_users(callee) else sys._getframe(1)
+            return self._through(sites.sites[number], callee, callee, args, kwargs, caller)
+
+        return watched
 
     def _has_become_busy(self, number: int) -> bool:
         count, since = self._rates.get(number, (0, self._clock()))
@@ -115,13 +123,23 @@ class Watcher:
                 call.is_busy |= call.site is sites.sites[number]
         return number in self._busy
 
-    def _through(self, site: Site | None, callee: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _through(
+        self,
+        site: Site | None,
+        callee: Any,
+        function: Any,
+        args: Any,
+        kwargs: Keywords,
+        caller: FrameType | None = None,
+    ) -> Any:
         running, began, call = self._stack[-1] if self._stack else None, perf_counter(), None
         is_seen = running and not site and running.callee is callee  # a member that a site calls comes here twice
         if running and not running.is_opaque and not is_seen and threading.get_ident() == self._thread:
             call = self._find(running, site, callee, args)
             self._paused += perf_counter() - began
-        return self._call(call, callee, function, args, kwargs) if call else function(*args, **kwargs)
+        if not call:
+            return sites.call_from(caller, function, args, kwargs)
+        return self._call(call, callee, function, args, kwargs, caller)
 
     def _find(self, running: _Running, site: Site | None, callee: Any, args: Any) -> Call | None:
         is_object, parent, position = pipelines.is_callable_object(callee), running.call, None
@@ -142,7 +160,9 @@ class Watcher:
             call = parent.children[key] = Call(step, kind, site, self._count, parent.number)
         return call
 
-    def _call(self, call: Call, callee: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _call(
+        self, call: Call, callee: Any, function: Any, args: Any, kwargs: Keywords, caller: FrameType | None = None
+    ) -> Any:
         outer, running, given = self._stack[-1] if self._stack else None, _Running(call, callee, not call.is_open), None
         if self._repeats is not None:
             self._repeats[call] += 1
@@ -156,7 +176,7 @@ class Watcher:
         result, failure, began = None, None, self._clock()
         running.since = began
         try:
-            result = function(*args, **kwargs)
+            result = sites.call_from(caller, function, args, kwargs)
             return result
         except BaseException as error:
             failure = error if not outer or not isinstance(error, StopIteration) else None

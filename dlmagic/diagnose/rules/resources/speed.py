@@ -109,7 +109,9 @@ def waiting(run: Run, loader: Loader) -> Finding | None:
         return fixes.suggest_scan(finding, loader, "the slowest")
     # On a crowded machine even handing a ready batch over takes a while, and that is not the loader's doing.
     fetching = cost.seconds / max(1, len(loader.workers)) > 0.5 * pace.wait_seconds
-    heavy = loader.batch_bytes > 8 << 20 or loader.batch_tensors > 32 or pace.transfer_seconds > 0.7 * pace.wait_seconds
+    heavy = (
+        loader.batch_bytes > 8 << 20 or loader.batch_tensors > 32 or loader.transfer_seconds > 0.7 * pace.wait_seconds
+    )
     if not (fetching or heavy) or not _waits(run, loader, _lost_to_others(run, loader)):
         return None
     finding = Finding("loader-bound", "warning", waited, evidence=evidence, where=where)
@@ -127,7 +129,7 @@ def waiting(run: Run, loader: Loader) -> Finding | None:
         finding.detail = f"The cost grows with the index, from {first} for the first samples to {last} for the last."
         finding.fix = f"{name} starts from the beginning for every sample. Build an index of offsets once, and seek."
     else:
-        each = wording.duration((cost.seconds + pace.transfer_seconds) / max(1, cost.samples))
+        each = wording.duration((cost.seconds + loader.transfer_seconds) / max(1, cost.samples))
         finding.detail, hot = f"A sample takes {each}.{hot}", ""
         slow_steps.advise(finding, loader)
         if not finding.fix and where and where.user:
