@@ -116,5 +116,5 @@ def _gain(loader: Loader, share: float, is_exact: bool, step: StepCost) -> str:
     pace = loader.pace
     now, beside = pace.wait_seconds + pace.work_seconds, loader.workers and step.kind != "transfer"
     then = max(now * (1 - share), pace.work_seconds) if beside else now - pace.wait_seconds * share
-    bound = "about" if is_exact else "at best"
+    bound = "about" if is_exact else "at best about"
     return f"The loop's {wording.duration(now)} would then be {bound} {wording.duration(max(then, now / 100))}."

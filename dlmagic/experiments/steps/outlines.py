@@ -55,7 +55,7 @@ def _outline(value: Any, depth: int) -> str:
             return f"{kind} of {len(value):,}" + (f", the first {of(value[0], depth - 1)}" if depth and value else "")
         separator = ", " if {*map(type, items)} <= {int, float} else "; "
         inner = separator.join(of(item, depth - 1) for item in items)
-        return f"({inner})" if isinstance(value, tuple) else f"[{inner}]"
+        return f"({inner}{',' * (len(items) == 1)})" if isinstance(value, tuple) else f"[{inner}]"
     shape = getattr(value, "shape", None) if not code.is_user_class(type(value)) else None
     return f"{kind} {tuple(shape)}" if isinstance(shape, tuple) else kind
 

@@ -98,6 +98,7 @@ class SampleTrace(Result):
 
     def _nodes(self) -> list[Node | None]:
         first, total = self._found.samples[0], sum(step.seconds for step in self.steps)
+        total *= self._found.is_watched  # the time of a step that never ended is not known
         pairs, is_divided = zip([Step(), *self.steps], self.steps, strict=False), len(first.steps) > 1
         rows = [_row(step, before, total, is_divided) for before, step in pairs]
         nodes: list[Node | None] = [self._verdict(), _strip(first), _table(rows)]
