@@ -1,7 +1,6 @@
 # title = "LongestMaxSize leaves the few panoramas lower than the RandomCrop that comes two steps later"
 # expect = "sample-error"
 # mentions = ['RandomCrop', 'LongestMaxSize']
-# also = ["repeated-randomness"]
 # needs = ["albumentations", "cv2"]
 
 # %% setup
@@ -11,7 +10,7 @@ import albumentations as A
 import cv2
 import numpy as np
 from albumentations.pytorch import ToTensorV2
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 rng = np.random.default_rng(0)
 os.makedirs("streets")
@@ -33,17 +32,15 @@ class Streets(Dataset):
         out = self.augment(image=image, mask=mask)
         return out["image"], out["mask"].long()
 
-# %% broken
-augment = A.Compose([A.LongestMaxSize(160), A.HorizontalFlip(), A.RandomCrop(96, 96), A.Normalize(), ToTensorV2()])
-for images, masks in DataLoader(Streets(augment), batch_size=4, shuffle=True, num_workers=2):
-    pass
-
-# %% healthy
-from torch.utils.data import get_worker_info
-
 def reseed(worker_id):
     get_worker_info().dataset.augment.set_random_seed(get_worker_info().seed % 2**32)
 
+# %% broken
+augment = A.Compose([A.LongestMaxSize(160), A.HorizontalFlip(), A.RandomCrop(96, 96), A.Normalize(), ToTensorV2()])
+for images, masks in DataLoader(Streets(augment), batch_size=4, shuffle=True, num_workers=2, worker_init_fn=reseed):
+    pass
+
+# %% healthy
 augment = A.Compose([A.SmallestMaxSize(120), A.HorizontalFlip(), A.RandomCrop(96, 96), A.Normalize(), ToTensorV2()])
 for images, masks in DataLoader(Streets(augment), batch_size=4, shuffle=True, num_workers=2, worker_init_fn=reseed):
     pass
