@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from dlmagic.experiments import pool
 from dlmagic.experiments.follow_up import stepping, trial
 from dlmagic.experiments.follow_up.scene import Brief, Scene
 from dlmagic.experiments.pool import Fault
@@ -207,6 +208,7 @@ def _trace_failure(scene: Scene, index: Any) -> tuple[Trace, dict[Evaluation, Va
     if scene.outcome(plain, recording.error).outcome != "same":
         return None
     trace, sites = reading.of_failure(recording, plain)
+    pool.send_interim(trace)  # in case there is no time for its steps
     scene.subject.set_states(states)
     stepping.add_failing_step(trace, scene, lambda: fetch, reorder=True)
     trace.values = trace.values or ([] if trace.step else reading.in_library(recording))
