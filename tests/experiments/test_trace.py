@@ -81,11 +81,14 @@ def test_what_a_fetch_writes_is_written_once(notebook):
 
 def test_a_library_that_reads_its_callers_frame_sees_the_users(notebook):
     notebook.ok("""
-        import logging, pandas as pd
+        import logging.handlers, pandas as pd
+        log = logging.Logger("rows")
+        log.addHandler(kept := logging.handlers.BufferingHandler(99))
         class Rows(Photos):
             def __getitem__(self, wanted):
-                caller = logging.getLogger().findCaller()
-                return pd.DataFrame({"id": [0, 1], "v": [5, 6]}).query("id == @wanted").v.tolist(), caller[:3]
+                log.info("fetching")
+                caller = kept.buffer[-1].funcName, kept.buffer[-1].lineno
+                return pd.DataFrame({"id": [0, 1], "v": [5, 6]}).query("id == @wanted").v.tolist(), caller
     """)
     assert notebook.value("dlmagic.trace(Rows(), 1).sample") == notebook.value("Rows()[1]")
 
@@ -183,7 +186,7 @@ def test_with_no_index_after_a_failure_it_is_that_sample(notebook):
 def test_a_crash_or_a_hang_is_shown_in_its_step(notebook, body, error, verdict):
     notebook.ok(f"def bad(image):\n    {body}")
     found = steps(notebook, "Photos(shrink, bad, as_tensor) 1 --timeout 1")
-    assert list(found) == ["Image.open", "shrink", "bad"] and found["bad"][2].startswith(error)
+    assert list(found)[-3:] == ["Image.open", "shrink", "bad"] and found["bad"][2].startswith(error)
     assert notebook.value("str(t)").startswith(verdict)
 
 

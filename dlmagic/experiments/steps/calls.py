@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -63,13 +64,16 @@ def _least(root: Call) -> float:
     return max(_LEAST_SECONDS, _LEAST_SHARE * root.step.seconds)
 
 
+def _is_step(call: Call, root: Call) -> bool:
+    step, is_held = call.step, call.kind in ("listed", "transform", "function") and call.step.gave != "generator"
+    matters = is_held or call.makes_data or step.files or step.seconds >= _least(root)
+    return bool(call.is_open or step.error or (matters and not call.is_busy))
+
+
 def prune(root: Call) -> None:
     """Decide which calls are steps. The others are left with no `calls`, and count as their parents' own code."""
 
-    def is_step(call: Call) -> bool:
-        step, is_held = call.step, call.kind in ("listed", "transform", "function") and call.step.gave != "generator"
-        matters = is_held or call.makes_data or step.files or step.seconds >= _least(root)
-        return bool(call.is_open or step.error or (matters and not call.is_busy))
+    is_step = functools.partial(_is_step, root=root)
 
     def visit(call: Call) -> None:
         for child in call.children.values():
@@ -134,7 +138,7 @@ def _steps(call: Call, root: Call) -> Iterator[Step]:
     own, children = Step(call.step.name, is_own_code=True), call.children.values()
     for child in children:
         own.seconds, own.files = own.seconds + child.before, own.files + child.files_before
-        if not child.step.calls:
+        if not child.step.calls or not _is_step(child, root):  # it may have been slow only the first time
             own.seconds += child.step.seconds
             if child.is_busy and child.site and child.site.loop:
                 own.name, own.where = child.site.loop, child.step.where
@@ -156,6 +160,10 @@ def _steps(call: Call, root: Call) -> Iterator[Step]:
     if call.failure and not any(each.failure == call.failure and each.step.calls for each in children):
         own.error, own.where = call.step.error, call.step.where
     # The name of a function that was opened would otherwise be nowhere.
-    if own.files or call.kind in ("own", "function") or not any(each.step.calls for each in children):
+    if (
+        own.files
+        or call.kind in ("own", "function")
+        or not any(each.step.calls and _is_step(each, root) for each in children)
+    ):
         own.gave, own.drawings = call.step.gave, call.step.drawings
     yield own
