@@ -105,9 +105,8 @@ class Trace:
     misfit: list[str] = field(default_factory=list)  # from that step's adapter: why it failed, and advice
     works_after: str | None = None  # it loads with that step moved behind this one; empty for the front
     works_without: bool = False  # it loads with that step left out
-    made_by: dict[str, str] = field(
-        default_factory=dict
-    )  # as a step's, for the part asked about or the failed call's input
+    # As a step's, for the part that was asked about, or for the failed call's input.
+    made_by: dict[str, str] = field(default_factory=dict)
     varies: bool = False  # that part has another form in another fetch of the same sample
     odd_index: str = ""  # what the user's __getitem__ was given, if that is neither a whole number nor text
     signature: str = ""  # what a callee takes, if the failure is that it was given something else

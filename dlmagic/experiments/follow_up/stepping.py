@@ -36,11 +36,11 @@ def add_failing_step(trace: Trace, scene: Scene, prepare: Prepare, reorder: bool
     image = next((part for _, part in layout.flatten(failure.given) if not layout.is_container(part)), None)
     trace.misfit = list(code.adapter_for(type(failure.callee)).misfit(failure.callee, image) or [])
     if reorder and (member := watcher.members.by_id.get(id(failure.callee))) and not trace.misfit:
-        _try_other_orders(trace, member, len(trace.step.before), prepare)
-        trace.works_without &= bool(outlines.form_of(image))  # else it was hardly made already
+        may_be_needless = bool(outlines.form_of(image))  # only an array or an image can have been made already
+        _try_other_orders(trace, member, len(trace.step.before), prepare, may_be_needless)
 
 
-def _try_other_orders(trace: Trace, member: Member, position: int, prepare: Prepare) -> None:
+def _try_other_orders(trace: Trace, member: Member, position: int, prepare: Prepare, may_be_needless: bool) -> None:
     node, deadline = member.held_at, time.monotonic() + _SECONDS
     if not node or type(node.value) not in (list, tuple) or len(node.value) < 2:
         return
@@ -65,7 +65,7 @@ def _try_other_orders(trace: Trace, member: Member, position: int, prepare: Prep
         if loads([*others[:place], steps[position], *others[place:]]):
             trace.works_after = pipelines.name_of(others[place - 1]) if place else ""
             return
-    trace.works_without = loads(others)
+    trace.works_without = may_be_needless and loads(others)
 
 
 def add_steps(trace: Trace, scene: Scene, path: str) -> None:

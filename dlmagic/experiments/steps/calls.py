@@ -70,6 +70,11 @@ def _is_step(call: Call, root: Call) -> bool:
     return bool(call.is_open or step.error or (matters and not call.is_busy))
 
 
+def _is_still_step(call: Call, root: Call) -> bool:
+    """Of a pruned tree that may have been timed again: a call may have been slow only the first time."""
+    return bool(call.step.calls) and _is_step(call, root)
+
+
 def prune(root: Call) -> None:
     """Decide which calls are steps. The others are left with no `calls`, and count as their parents' own code."""
 
@@ -138,7 +143,7 @@ def _steps(call: Call, root: Call) -> Iterator[Step]:
     own, children = Step(call.step.name, is_own_code=True), call.children.values()
     for child in children:
         own.seconds, own.files = own.seconds + child.before, own.files + child.files_before
-        if not child.step.calls or not _is_step(child, root):  # it may have been slow only the first time
+        if not _is_still_step(child, root):
             own.seconds += child.step.seconds
             if child.is_busy and child.site and child.site.loop:
                 own.name, own.where = child.site.loop, child.step.where
@@ -160,10 +165,6 @@ def _steps(call: Call, root: Call) -> Iterator[Step]:
     if call.failure and not any(each.failure == call.failure and each.step.calls for each in children):
         own.error, own.where = call.step.error, call.step.where
     # The name of a function that was opened would otherwise be nowhere.
-    if (
-        own.files
-        or call.kind in ("own", "function")
-        or not any(each.step.calls and _is_step(each, root) for each in children)
-    ):
+    if own.files or call.kind in ("own", "function") or not any(_is_still_step(each, root) for each in children):
         own.gave, own.drawings = call.step.gave, call.step.drawings
     yield own

@@ -119,13 +119,13 @@ def _work(
         sandbox.enter(scratch)  # the user has asked for one fetch of each, so the further ones must change no file
         slowest = max(each.watched_seconds for each in examiner.found.samples)
         examiner.found.is_too_slow = slowest > min(_STAGE_SECONDS, request.timeout / 3)
-        for stage in [
-            examiner.time_collation,
-            *[examiner.time, examiner.draw_again] * (not examiner.found.is_too_slow),
-        ]:
+        stages = [] if examiner.found.is_too_slow else [examiner.time, examiner.draw_again]
+        with contextlib.suppress(Exception):
+            examiner.time_collation()
+        for stage in stages:
+            pool.send_interim(examiner.found)  # in case it crashes or hangs
             with contextlib.suppress(Exception):
                 stage()
-            pool.send_interim(examiner.found)
         yield examiner.found
 
 

@@ -66,7 +66,7 @@ class Source:
 
     def restart(self, index: Any) -> Callable[[], Any]:
         if not self._subject.stream:
-            return functools.partial(self._subject.fetch, index)
+            return self._subject.prepare(index)
         stream = self._stream = itertools.chain.from_iterable([self._subject.dataset])  # __iter__ is part of a fetch
         for _ in _showing_life(itertools.islice(stream, index)):
             pass
