@@ -128,6 +128,7 @@ def read(layer, call=plainly, lengths=(12,), batch_first=True, shuffle=True):
     [
         (nn.LSTM(8, 8), {"shuffle": False}),
         (nn.LSTM(8, 8), {"lengths": [16]}),
+        (nn.LSTM(8, 8), {"call": lambda layer, x: layer(x.view(8, -1, 8))[0]}),
         (nn.GRU(8, 8), {"lengths": [8, 5, 7], "shuffle": False}),
         (nn.RNN(8, 8, batch_first=True), {"batch_first": False}),
         (nn.TransformerEncoderLayer(8, 2, 8), {}),
@@ -147,6 +148,9 @@ def test_a_layer_that_takes_the_samples_for_time(layer, settings):
         (False, lambda layer, x: layer(x.transpose(0, 1))[0], {}),
         (False, lambda layer, x: layer(pack_padded_sequence(x, [12] * 8, batch_first=True))[0].data, {}),
         (True, lambda layer, x: layer(x.reshape(-1, 8, 8))[0], {"lengths": [64]}),
+        (False, lambda layer, x: layer(x.reshape(-1, 8, 8).transpose(0, 1))[0], {"lengths": [64]}),
+        (False, lambda layer, x: layer(torch.cat(x.split(8, 1)).permute(1, 0, 2).contiguous())[0], {"lengths": [64]}),
+        (True, lambda layer, x: layer(x.transpose(0, 1).reshape(-1, 8, 8))[0], {"lengths": [64], "batch_first": False}),
         (True, lambda layer, x: layer(torch.cat([x, x]))[0], {"lengths": [8]}),
         (True, lambda layer, x: layer(x.mean(1)[None])[0], {}),
         (False, lambda layer, x: layer(x, torch.zeros(1, 12, 8))[0], {"shuffle": False}),

@@ -12,6 +12,7 @@ from dlmagic.record.batches import CrossedAxes
 
 _MOST_STEPS = 4
 _FEW_MODULES = 4  # so it is a piece of a model, and the loop may call the layer next
+_REGROUPING = {"view", "reshape", "flatten", "unfold", "cat", "concat", "concatenate", "stack", "hstack", "vstack"}
 
 
 def _is_sequence_layer(module: Any) -> bool:
@@ -26,13 +27,16 @@ class Axes:
         self.crossed: CrossedAxes | None = None
         self._steps = self._suspect_steps = 0
         self._inner: set[int] = set()  # the modules inside those that have been heard in this step
-        self._expects_layer = False
+        self._expects_layer = self._has_regrouped = False
 
     def begin_step(self) -> bool:
         """Whether to call `on_module` in it."""
         is_wanted, self.is_in_doubt = self.is_in_doubt or not self._steps, False
-        self._inner, self._expects_layer = set(), False
+        self._inner, self._expects_layer, self._has_regrouped = set(), False, False
         return is_wanted
+
+    def on_builtin(self, name: str) -> None:
+        self._has_regrouped |= name in _REGROUPING
 
     def on_module(self, frame: FrameType, deliveries: Deliveries) -> bool | None:
         """Whether such a layer is likely to follow; None if this is one."""
@@ -66,6 +70,8 @@ class Axes:
         # An axis that was folded into the batch makes a multiple of it. Then the sizes must be the loader's, in order.
         if batch % time:
             fields = [each for each in fields if time in each[:2] and batch in each]
+        elif self._has_regrouped:  # chunks as long as the batch is large, once transposed, have the very same sizes
+            return
         else:
             fields = [each for each in fields if [size for size in each if size > 1][:2] == shape[:2]]
         self._suspect_steps += bool(fields)

@@ -109,6 +109,8 @@ class BatchUse:
 
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> None:
         self._calls += 1
+        if event == "c_call" and self._axes_of:
+            self._axes_of.axes.on_builtin(argument.__name__)
         module = frame.f_globals.get("__name__") if event == "call" else None
         is_model = module == "torch.nn.modules.module" and frame.f_code.co_name.endswith("call_impl")
         is_model |= module is not None and frame.f_code.co_name in _EVALUATING and "self" in frame.f_code.co_varnames
