@@ -94,6 +94,12 @@ def is_data(path: str) -> bool:
     return not is_code and not path.startswith(("/proc/", "/sys/", "/dev/null"))
 
 
+def opened_data(given: Any) -> str:
+    """The path that `open` was given, if it is data."""
+    text = PurePath.__str__(given) if PurePath in type(given).__mro__ else given
+    return path if str in type(text).__mro__ and is_data(path := str.__str__(text)) else ""
+
+
 def as_file(value: Any) -> str:
     """The value as a path, if it evidently names a file."""
     text = PurePath.__str__(value) if PurePath in type(value).__mro__ else value

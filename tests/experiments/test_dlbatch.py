@@ -58,6 +58,14 @@ def test_it_is_the_batch_that_the_loop_held_with_its_random_draws(notebook, magi
     assert "As held" in shown["text/plain"] and "sample 29 (odd)" in shown["text/plain"]
 
 
+@pytest.mark.parametrize("kind", ["np.str_", "__import__('pathlib').Path"])
+def test_files_are_named_whatever_the_type_of_their_paths(notebook, kind):
+    notebook.ok("SIDE = 8")
+    notebook.ok(PHOTOS.replace('Image.open(f"', f'Image.open({kind}(f"').replace('.png")))', '.png"))))'))
+    notebook.run("%%dlrun --no-follow-up\nloader = DataLoader(photos, 2, sampler=[3, 29], num_workers=1)" + LOOP)
+    assert notebook.problems()[0]["evidence"]["files"] == ["photos/p03.png", "photos/p29.png"]
+
+
 @pytest.mark.parametrize("workers", [0, 2])
 def test_an_earlier_step_is_fetched_again_and_says_whether_its_draws_are_the_same(notebook, workers):
     prepare(notebook, workers)

@@ -7,7 +7,7 @@ import functools
 import os
 import sys
 import zlib
-from pathlib import Path, PurePath
+from pathlib import Path
 from stat import S_ISREG
 from typing import Any
 
@@ -27,11 +27,11 @@ class OpenedFiles:
         sys.addaudithook(self._on_event)
 
     def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and self._index is not None and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
-            path = PurePath.__str__(arguments[0]) if isinstance(arguments[0], PurePath) else arguments[0]
-            if isinstance(path, str) and len(self._paths) < _MOST_FILES and origins.is_data(path := str.__str__(path)):
-                self._paths += [path] * (path not in self._paths)
-                pool.note_opened(self._index, path)
+        if event != "open" or self._index is None or arguments[2] & (os.O_WRONLY | os.O_RDWR):
+            return
+        if len(self._paths) < _MOST_FILES and (path := origins.opened_data(arguments[0])):
+            self._paths += [path] * (path not in self._paths)
+            pool.note_opened(self._index, path)
 
     def begin(self, index: int) -> None:
         self._index, self._paths = index, []

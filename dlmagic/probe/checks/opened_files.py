@@ -7,7 +7,6 @@ import os
 import sys
 import threading
 from collections import deque
-from pathlib import PurePath
 from typing import Any
 
 from dlmagic.introspect import origins
@@ -45,9 +44,8 @@ class OpenedFiles(LoaderCheck):
 
     def after_fetch(self, batch: Batch) -> None:
         for row, given in _opened.pop(threading.get_ident(), ((), ()))[1]:
-            path = PurePath.__str__(given) if isinstance(given, PurePath) else given
             # Those after the last row were opened by collate_fn.
-            if type(path) is str and 0 <= row < batch.count and origins.is_data(path) and os.path.isfile(path):
+            if 0 <= row < batch.count and (path := origins.opened_data(given)) and os.path.isfile(path):
                 self._unsent.append((origins.plain_index(batch.indices[row]), path))
 
     def report(self, event: events.Fetched) -> None:
