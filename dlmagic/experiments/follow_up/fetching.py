@@ -15,6 +15,7 @@ from dlmagic.experiments import pool
 from dlmagic.experiments.follow_up import circling, stepping, trial
 from dlmagic.experiments.follow_up.scene import Brief, Scene
 from dlmagic.experiments.pool import Fault
+from dlmagic.experiments.replay import plan
 from dlmagic.experiments.subject import as_worker
 from dlmagic.experiments.trace import comparison, reading, values
 from dlmagic.experiments.trace.recording import Evaluation, Recording
@@ -236,16 +237,11 @@ def _find_culprit(batch: list[Any], scene: Scene, steps: Iterator[int]) -> Itera
 
 def _replay(scene: Scene, steps: Iterator[int]) -> Iterator[Trace]:
     """Fetch what its worker had fetched since its last snapshot, from the generators' states at that time."""
-    subject, snapshot = scene.subject, scene.brief.snapshot
     for _ in steps:
-        subject.set_states(snapshot.states)
-        for batch in snapshot.batches[:-1]:
-            subject.collate_fn([*map(scene.fetch, batch)] if subject.batch_size else scene.fetch(batch))
-        for batch in snapshot.batches[-1:]:
-            for index in batch if subject.batch_size else [batch]:
-                if found := _trace_failure(scene, index):
-                    yield found[0]
-                    return
+        for index in plan.lead_up_to(scene.subject, scene.brief.snapshot.in_samples(bool(scene.subject.batch_size))):
+            if found := _trace_failure(scene, index):
+                yield found[0]
+                return
 
 
 def _read_to_the_end(scene: Scene, steps: Iterator[int]) -> Iterator[bool]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import contextlib
-import dataclasses
 import itertools
 import os
 import pickle
@@ -164,12 +163,10 @@ def fetch(subject: Subject, plan: Plan) -> Any:
 
 
 def in_samples(plan: Plan) -> Snapshot:
-    """Its snapshot, with every batch a list of indices."""
-    batches = plan.snapshot.batches
+    snapshot = plan.snapshot.in_samples(bool(plan.batch_size))
     if plan.fatal and not plan.exact:  # these are only attempts
-        batches = batches[-1:]
-    listed = [list(batch) if plan.batch_size and batch is not None else [batch] for batch in batches]
-    return dataclasses.replace(plan.snapshot, batches=listed)
+        del snapshot.batches[:-1]
+    return snapshot
 
 
 def lead_up_to(subject: Subject, snapshot: Snapshot) -> list[Any]:

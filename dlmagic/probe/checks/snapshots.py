@@ -6,7 +6,7 @@ import base64
 import contextlib
 import math
 import pickle
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import Any
 
@@ -33,6 +33,11 @@ class Snapshot:
     worker: int | None = None
     num_workers: int = 0
     seed: int | None = None
+
+    def in_samples(self, is_batched: bool) -> Snapshot:
+        """A copy with every batch a list of indices."""
+        listed = [list(batch) if is_batched and batch is not None else [batch] for batch in self.batches]
+        return replace(self, batches=listed)
 
 
 class Snapshots(EpochCheck):
