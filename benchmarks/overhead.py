@@ -99,6 +99,9 @@ def measure(notebooks, arguments):
         for epochs, pairs in (each for each in runs if each[1]):
             print(f"{name}, {epochs} epochs, goal {work.goal}, dlmagic", end=", ")
             compare(notebooks, work, epochs, pairs)
+            if name == "minute":  # its goal is finer than the noise of one pair
+                print(f"{name}, {epochs} epochs, nothing", end=", ")
+                compare(notebooks, work, epochs, pairs, str)
     for peer, opener in PEERS.items() if arguments.peer_pairs else ():  # last: viztracer's hooks stay
         for name, epochs in (each for each in short.items() if WORK[each[0]].goal):
             print(f"{name}, {epochs} epochs, {peer}", end=", ")

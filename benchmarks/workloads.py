@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 SETUP = """
 %load_ext dlmagic
-import contextlib, json, os, random, signal, subprocess, sys, time, warnings
+import contextlib, ctypes, json, os, random, signal, subprocess, sys, time, warnings
 from pathlib import Path
 import numpy as np, torch
 from PIL import Image
@@ -15,7 +15,9 @@ from torch.utils.data import *
 
 torch.set_num_threads(1)
 warnings.filterwarnings("ignore", "This DataLoader will create")
-bytearray(16 << 20)  # freeing it raises malloc's thresholds, which dlmagic's copies would do for one side alone
+# Left alone, glibc returns a step's memory or keeps it by the luck of the heap's layout, watched or not.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, mallopt = -1, -3, ctypes.CDLL(None).mallopt
+assert mallopt(M_TRIM_THRESHOLD, 1 << 30) and mallopt(M_MMAP_THRESHOLD, 32 << 20)
 
 photo = Image.fromarray(load_sample_images().images[0])
 for n in range(64):
