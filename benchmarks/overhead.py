@@ -31,11 +31,16 @@ def cell(work, epochs):
     return f"{work.before}\nmarks = [time.perf_counter()]\n{loop}\n{save}"
 
 
-def pin(root, core):
-    for process in (root, *root.children(recursive=True)):
-        with contextlib.suppress(OSError):  # it has just ended
-            for thread in os.listdir(f"/proc/{process.pid}/task"):
-                os.sched_setaffinity(int(thread), {core})
+def pin(notebooks, cores):
+    """All at once and in no set order, since the kernel that moves last has to share its core meanwhile."""
+    moves = []
+    for notebook, core in zip(notebooks, cores, strict=True):
+        for process in (notebook.process, *notebook.process.children(recursive=True)):
+            with contextlib.suppress(OSError):  # it has just ended
+                moves += [(int(thread), {core}) for thread in os.listdir(f"/proc/{process.pid}/task")]
+    for move in random.sample(moves, len(moves)):
+        with contextlib.suppress(OSError):
+            os.sched_setaffinity(*move)
 
 
 def race(notebooks, cells):
@@ -45,8 +50,7 @@ def race(notebooks, cells):
     deadline = time.monotonic() + 600
     while not all(map(Path.exists, files)) and time.monotonic() < deadline:
         cores.reverse()
-        for notebook, core in zip(notebooks, cores, strict=True):
-            pin(notebook.process, core)
+        pin(notebooks, cores)
         time.sleep(0.1)
     marks = [json.loads(each.read_text()) for each in files]
     for each in files:
