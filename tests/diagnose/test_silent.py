@@ -182,6 +182,14 @@ def test_kinds_of_slowness_are_told_apart():
     assert codes(slow(0.001)) == codes(slow(50)) == []
 
 
+@pytest.mark.parametrize(("work", "found"), [(0.05, ["oversubscription"]), (5, [])])
+def test_contention_counts_in_a_short_run_unless_the_loop_hides_it(work, found):
+    run, loader = healthy()
+    run.seconds, loader.pace = 0.5 + work, Pace(1, 0.1, 0.4, work, working_steps=10)
+    loader.cost = Cost(100, 1, pools={"openblas": 2}, pool_seconds=0.6, ready_seconds=0.7)
+    assert codes(run) == found
+
+
 @pytest.mark.parametrize(("starts", "found"), [(6, ["worker-startup"]), (2, [])])
 def test_start_up(starts, found):
     run, loader = healthy()

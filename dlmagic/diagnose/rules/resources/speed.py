@@ -31,14 +31,14 @@ def _lost_to_others(run: Run, loader: Loader) -> float:
     return max(0.0, cost.queued_seconds - own_crowding * cost.running_seconds) / max(1, workers)
 
 
-def _waits(run: Run, loader: Loader, lost: float = 0.0) -> bool:
+def _waits(run: Run, loader: Loader, lost: float = 0.0, least: float = _WAIT_SECONDS) -> bool:
     """Whether the loop waits for it long enough to matter, in its own loop and in the whole run."""
     pace, place = loader.pace, loader.source.created
     seconds, whole = pace.wait_seconds - lost, run.seconds - run.launch_seconds - run.prompt_seconds - lost
     alike = sum(
         each.pace.wait_seconds for each in run.loaders if each is not loader and place and each.source.created == place
     )
-    return seconds > max(_WAIT_SECONDS, _WAIT_SHARE * (seconds + pace.work_seconds), _SHARE_OF_RUN * whole - alike)
+    return seconds > max(least, _WAIT_SHARE * (seconds + pace.work_seconds), _SHARE_OF_RUN * whole - alike)
 
 
 def _is_read_in_a_fetch(inner: Loader, outer: Loader) -> bool:
@@ -187,7 +187,8 @@ def oversubscription(run: Run, loader: Loader) -> Finding | None:
     cost, workers, cores = loader.cost, len(loader.workers), run.environment.get("cores") or 1
     threads, ready = max(cost.pools.values(), default=1), cost.ready_seconds
     contended = cost.pool_seconds > 0.4 * (cost.seconds - ready) and ready > 0.25 * cost.seconds
-    if workers < 2 or threads < 2 or workers * threads <= cores or not contended or not _waits(run, loader):
+    # The same contention costs ten times as much in one run as in the next, so a short wait counts too.
+    if workers < 2 or threads < 2 or workers * threads <= cores or not contended or not _waits(run, loader, least=0):
         return None
     (where, hot), pools = _hotspot(loader), wording.listed(cost.pools)
     finding = Finding("oversubscription", "warning", where=where)
