@@ -56,6 +56,18 @@ def test_every_launch_has_a_follow_up(notebook, launch):
     assert (finding["evidence"]["scope"], finding["tried"]) == ("one", True)
 
 
+@pytest.mark.parametrize("launch", ["fork", "kernel"])
+def test_the_follow_up_prints_nothing_and_repeats_nothing_that_the_kernel_has_yet_to_send(notebook, launch):
+    notebook.ok(ROWS + "class Order(list):\n    def __iter__(self): return print('sampling') or super().__iter__()")
+    notebook.ok("sys.stdout.flush_interval = 3600")
+    result = notebook.run(f"""%%dlrun --launch {launch}
+print("before")
+list(DataLoader(Rows(lambda i: 1 / (i != 2)), sampler=Order(range(24))))""")
+    notebook.ok("del sys.stdout.flush_interval")
+    assert notebook.problems()[0]["evidence"]["scope"] == "one"
+    assert result.stdout == "before\nsampling\n"
+
+
 @pytest.mark.parametrize(("death", "outcome"), [("os.abort()", "crash"), ("signal.pause()", "hang")])
 def test_a_crash_or_a_hang_in_the_follow_up_is_a_fact(notebook, death, outcome):
     notebook.ok("runs = os.getpid()")

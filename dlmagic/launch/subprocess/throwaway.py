@@ -22,7 +22,7 @@ from dlmagic.launch.subprocess import process_group
 from dlmagic.probe import prompts
 from dlmagic.probe.error_guard import ErrorGuard
 from dlmagic.record.model import internal_error
-from dlmagic.system import debugger, fds, forks, proc
+from dlmagic.system import debugger, fds, forks, proc, streams
 from dlmagic.system.patching import Patches
 from dlmagic.transport import events, page
 from dlmagic.transport.channel import Channel
@@ -61,6 +61,8 @@ def run(job: bytes, error: BaseException, send: Callable[[bytes], None], goes_on
         receiver, sender = map(cleanup.enter_context, multiprocessing.Pipe(duplex=False))
 
         def in_fork() -> None:
+            # A kernel's streams still reach the notebook from a fork, and hold text that the kernel has yet to send.
+            streams.divert(streams.write_descriptor, Patches())
             fds.close_inherited()
             process_group.lead_group(lifeline)
             signal.signal(signal.SIGINT, signal.SIG_IGN)
