@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 import uuid
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -18,7 +19,8 @@ BLANK: Bundle = {"text/plain": ""}  # an output cannot be removed, only emptied
 _OUTPUTS = ("stream", "display_data", "execute_result", "error")
 _LINES_OF_A_PICTURE = 15
 _RESTLESS_SECONDS = 5.0  # between clears
-_FRAME_SECONDS = 0.02  # the server drops output past 1,000 messages a second
+# The most times that the place is taken again, and in how long. The server drops output past 1,000 messages a second.
+_BURST, _BURST_SECONDS = 10, 0.2
 
 
 class CellOutput:
@@ -37,7 +39,8 @@ class CellOutput:
         self._on_page: list[Bundle] = []
         self._lock = threading.RLock()
         self._waiting_clear: Callable[[], object] | None = None
-        self._cleared_at = self._placed_at = float("-inf")
+        self._cleared_at, self._is_mid_line = float("-inf"), False
+        self._placed_at = deque([float("-inf")] * _BURST, maxlen=_BURST)
         self._capturing: set[str] = set()  # Output widgets that are taking the cell's messages
         self._parent = getattr(self._publisher, "parent_header", {})  # a capturing publisher has none
         self._cell = self._parent.get("msg_id")
@@ -114,6 +117,7 @@ class CellOutput:
             elif kind in _OUTPUTS:
                 self._make_way()
                 self.lines += _lines_of(content)
+                self._is_mid_line = kind == "stream" and not str(content.get("text")).endswith("\n")
             return pass_on()
 
     def _note_capture(self, content: dict[str, Any]) -> None:
@@ -128,7 +132,7 @@ class CellOutput:
     def _note_clear(self) -> None:
         now = time.monotonic()
         self.is_restless |= now - self._cleared_at < _RESTLESS_SECONDS
-        self.lines, self._on_page, self._cleared_at = 0, [], now
+        self.lines, self._on_page, self._cleared_at, self._is_mid_line = 0, [], now, False
 
     def _make_way(self) -> None:
         """An output of the cell's is about to go."""
@@ -136,8 +140,9 @@ class CellOutput:
             self._waiting_clear = None
             clear()
             self._note_clear()
-        if self._bundles and not self.is_on_page and time.monotonic() - self._placed_at > _FRAME_SECONDS:
-            self._placed_at = time.monotonic()
+        is_missing, now = self._bundles and not self.is_on_page, time.monotonic()
+        if is_missing and not self._is_mid_line and now - self._placed_at[0] > _BURST_SECONDS:
+            self._placed_at.append(now)
             self._bring_page_up_to_date()
 
 
