@@ -190,6 +190,25 @@ def test_contention_counts_in_a_short_run_unless_the_loop_hides_it(work, found):
     assert codes(run) == found
 
 
+def test_threads_are_not_blamed_for_a_wait_that_is_not_for_fetching():
+    run, loader = healthy()
+    run.seconds, loader.pace = 2.5, Pace(1, 0.1, 2, 0.3, working_steps=10)
+    loader.cost = Cost(100, 0.05, pools={"openblas": 2}, pool_seconds=0.2, ready_seconds=1.1)
+    assert codes(run) == []
+
+
+@pytest.mark.parametrize(
+    ("waited", "queued", "found"),
+    [(4.4, 0.03, ["loader-bound"]), (4.4, 1.9, []), (40, 1.9, ["loader-bound"])],
+    ids=["idle machine", "busy machine", "slow even without the others"],
+)
+def test_handing_batches_over_is_slow_only_beyond_what_other_programs_take(waited, queued, found):
+    run, loader = healthy()
+    run.seconds, loader.pace = waited + 3, Pace(1, 1, waited, 1.8, working_steps=10, transfer_seconds=0.92 * waited)
+    loader.cost = Cost(100, 0.27, running_seconds=0.3, queued_seconds=queued)
+    assert codes(run) == found
+
+
 @pytest.mark.parametrize(("starts", "found"), [(6, ["worker-startup"]), (2, [])])
 def test_start_up(starts, found):
     run, loader = healthy()

@@ -31,6 +31,12 @@ def _lost_to_others(run: Run, loader: Loader) -> float:
     return max(0.0, cost.queued_seconds - own_crowding * cost.running_seconds) / max(1, workers)
 
 
+def _lost_in_transfer(run: Run, loader: Loader) -> float:
+    """Handing a batch over wakes threads at both ends, which queue for a core as the fetching does."""
+    cost, lost = loader.cost, _lost_to_others(run, loader) * len(loader.workers)
+    return lost and loader.transfer_seconds * lost / (cost.running_seconds + cost.queued_seconds)
+
+
 def _waits(run: Run, loader: Loader, lost: float = 0.0, least: float = _WAIT_SECONDS) -> bool:
     """Whether the loop waits for it long enough to matter, in its own loop and in the whole run."""
     pace, place = loader.pace, loader.source.created
@@ -39,6 +45,11 @@ def _waits(run: Run, loader: Loader, lost: float = 0.0, least: float = _WAIT_SEC
         each.pace.wait_seconds for each in run.loaders if each is not loader and place and each.source.created == place
     )
     return seconds > max(least, _WAIT_SHARE * (seconds + pace.work_seconds), _SHARE_OF_RUN * whole - alike)
+
+
+def _fetching_explains_wait(loader: Loader) -> bool:
+    """On a crowded machine even handing a ready batch over takes a while, and that is not the loader's doing."""
+    return loader.cost.seconds / max(1, len(loader.workers)) > 0.5 * loader.pace.wait_seconds
 
 
 def _is_read_in_a_fetch(inner: Loader, outer: Loader) -> bool:
@@ -109,12 +120,13 @@ def waiting(run: Run, loader: Loader) -> Finding | None:
         )
         finding.fix = "Shrink or convert those samples once, ahead of training."
         return fixes.suggest_scan(finding, loader, "the slowest")
-    # On a crowded machine even handing a ready batch over takes a while, and that is not the loader's doing.
-    fetching = cost.seconds / max(1, len(loader.workers)) > 0.5 * pace.wait_seconds
+    fetching = _fetching_explains_wait(loader)
     heavy = (
         loader.batch_bytes > 8 << 20 or loader.batch_tensors > 32 or loader.transfer_seconds > 0.7 * pace.wait_seconds
     )
-    if not (fetching or heavy) or not _waits(run, loader, _lost_to_others(run, loader)):
+    if not (fetching or heavy) or not _waits(
+        run, loader, _lost_to_others(run, loader) + _lost_in_transfer(run, loader)
+    ):
         return None
     finding = Finding("loader-bound", "warning", waited, evidence=evidence, where=where)
     finding.evidence["subject"] = f"{loader.name} at {loader.source.iterated and loader.source.iterated.place}"
@@ -188,7 +200,8 @@ def oversubscription(run: Run, loader: Loader) -> Finding | None:
     threads, ready = max(cost.pools.values(), default=1), cost.ready_seconds
     contended = cost.pool_seconds > 0.4 * (cost.seconds - ready) and ready > 0.25 * cost.seconds
     # The same contention costs ten times as much in one run as in the next, so a short wait counts too.
-    if workers < 2 or threads < 2 or workers * threads <= cores or not contended or not _waits(run, loader, least=0):
+    matters = _waits(run, loader, least=0) and _fetching_explains_wait(loader)
+    if workers < 2 or threads < 2 or workers * threads <= cores or not contended or not matters:
         return None
     (where, hot), pools = _hotspot(loader), wording.listed(cost.pools)
     finding = Finding("oversubscription", "warning", where=where)
