@@ -164,9 +164,7 @@ def _class_maps(leaf: Any) -> dict[str, dict[str, int]]:
     named = [(name, value) for name, value in objects.attributes(leaf).items() if _NUMBERING.search(name)]
     for name, value in named:
         if objects.container_base(type(value)) is dict and objects.size(value) > 1:
-            pairs = [
-                (file_lists.text_of(key) or objects.brief(key), n) for key, n in objects.items(value, _MOST_CLASSES)
-            ]
+            pairs = [(objects.text_of(key) or objects.brief(key), n) for key, n in objects.items(value, _MOST_CLASSES)]
             numbers = [n for _, n in pairs if type(n) is int]
             if len(set(numbers)) == len(pairs) and max(numbers) < objects.size(value) + 8:  # so these are no counts
                 found[name] = dict(pairs)
@@ -177,7 +175,7 @@ def _class_maps(leaf: Any) -> dict[str, dict[str, int]]:
     for name, value in named if is_numbering else ():
         rows = objects.attributes(value).get("classes_", value)  # as an encoder of scikit-learn has them
         rows = arrays.view(rows).tolist() if type(rows) is np.ndarray and rows.shape <= (_MOST_CLASSES,) else rows
-        names = [*map(file_lists.text_of, rows[:_MOST_CLASSES])] if type(rows) in (list, tuple) else []
+        names = [*map(objects.text_of, rows[:_MOST_CLASSES])] if type(rows) in (list, tuple) else []
         if 1 < len(names) == len(set(names)) < (lengths.known_length(leaf) or 0) and all(names):
             found[name] = {each: n for n, each in enumerate(names)}
     return dict(list(found.items())[:4])

@@ -14,7 +14,7 @@ from pathlib import PurePosixPath
 from types import FrameType, FunctionType
 from typing import Any
 
-from dlmagic.introspect import code, datasets, file_lists, frames, lengths, listings, live_frames, objects, sources
+from dlmagic.introspect import code, datasets, frames, lengths, listings, live_frames, objects, sources
 from dlmagic.record import secrets
 from dlmagic.record.survey import Emptiness, Folder
 
@@ -82,11 +82,11 @@ def _texts(leaf: Any, stack: list[FrameType]) -> Iterator[tuple[str, str]]:
     """With the name that each goes by: from its attributes, the statement that made it, and its own methods."""
     for name, value in objects.attributes(leaf).items():
         values = [item for _, item in objects.items(value, 8)] if type(value) in (list, tuple, set) else [value]
-        yield from ((name, file_lists.text_of(each)) for each in values)
+        yield from ((name, objects.text_of(each)) for each in values)
     variables = sources.variables_of(stack)
     earlier = [each.node for each in itertools.islice(sources.backwards(stack), _MOST_STATEMENTS)]
     calls = [call for node in earlier for call in _own_calls(node) if _is_of(call, leaf)]
-    kept = {text for value in objects.attributes(leaf).values() if (text := file_lists.text_of(value))}
+    kept = {text for value in objects.attributes(leaf).values() if (text := objects.text_of(value))}
     named = [node for node in earlier if any(variables.get(name) is leaf for name in _assigned(node))][:1]
     calls = [call for node in named for call in _own_calls(node) if _is_of(call, leaf)] or calls
     # Of several calls, only one that was given what the dataset has kept is known to be its own.
@@ -107,8 +107,8 @@ def _texts(leaf: Any, stack: list[FrameType]) -> Iterator[tuple[str, str]]:
                 passed = [*zip(parameters, call.args, strict=False), *((k.arg, k.value) for k in call.keywords)]
                 given |= {key: sources.text_of(node, variables) for key, node in passed}
             running = (live_frames.locals_of(frame) for frame in stack if frame.f_code is method.__code__)
-            given |= {key: value for key, value in next(running, {}).items() if file_lists.text_of(value)}
-            yield from ((str(key), file_lists.text_of(value)) for key, value in given.items())
+            given |= {key: value for key, value in next(running, {}).items() if objects.text_of(value)}
+            yield from ((str(key), objects.text_of(value)) for key, value in given.items())
             yield from (pair for each in body for pair in _in(each.node, method.__globals__ | given | {own: leaf}))
 
 

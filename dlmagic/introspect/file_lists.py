@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from dlmagic.introspect import arrays, code, objects, origins, subscripts
@@ -17,21 +16,8 @@ class FileList(NamedTuple):
 
     def path(self, index: int) -> str:
         row = origins.row_of(self.rows, index)
-        text = text_of(row if self.column is None else origins.row_of(row, self.column))
+        text = objects.text_of(row if self.column is None else origins.row_of(row, self.column))
         return os.path.join(self.folder, text) if self.folder and text else text
-
-
-def text_of(value: Any) -> str:
-    """A string or a path as a plain string; empty for anything else."""
-    if type(value) is str:
-        return value
-    return (
-        PurePath.__str__(value)
-        if isinstance(value, PurePath)
-        else str.__str__(value)
-        if str in type(value).__mro__
-        else ""
-    )
 
 
 def of(dataset: Any) -> list[FileList]:
@@ -46,7 +32,7 @@ def of(dataset: Any) -> list[FileList]:
         first = origins.row_of(rows, 0)
         is_record = objects.container_base(type(first)) in (list, tuple, dict)
         for column, value in objects.items(first, 8) if is_record else [(None, first)]:
-            if origins.as_file(text_of(value)):
+            if origins.as_file(value):
                 listed = FileList(
                     f".{name}[i][{objects.brief(column)}]" if is_record else f".{name}", rows, column, None
                 )
@@ -61,7 +47,7 @@ def of(dataset: Any) -> list[FileList]:
 
 def _folder_of(listed: FileList, dataset: Any) -> str | None:
     constants = code.lookup(type(dataset), "__getitem__").__code__.co_consts
-    texts = {"", *filter(None, map(text_of, (*objects.attributes(dataset).values(), *constants)))}
+    texts = {"", *filter(None, map(objects.text_of, (*objects.attributes(dataset).values(), *constants)))}
     ends = listed.path(0), listed.path(len(listed.rows) - 1)
     if os.path.isabs(ends[0]):
         return "" if os.path.isfile(ends[0]) else None

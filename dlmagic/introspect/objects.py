@@ -121,6 +121,14 @@ def _brief_container(value: Any, base: Any, depth: int) -> str:
     return {list: "[{}]", tuple: "({})", deque: "deque([{}])"}.get(base, "{{{}}}").format(text)
 
 
+def text_of(value: Any) -> str:
+    """A string or a path as a plain string; empty for anything else."""
+    if type(value) is str:
+        return value
+    bases = type(value).__mro__
+    return PurePath.__str__(value) if PurePath in bases else str.__str__(value) if str in bases else ""
+
+
 def estimate_bytes(value: Any, depth: int = 3) -> int:
     """Memory that a value holds, judged from a few of its items."""
     if arrays.is_array(value):

@@ -96,15 +96,14 @@ def is_data(path: str) -> bool:
 
 def opened_data(given: Any) -> str:
     """The path that `open` was given, if it is data."""
-    text = PurePath.__str__(given) if PurePath in type(given).__mro__ else given
-    return path if str in type(text).__mro__ and is_data(path := str.__str__(text)) else ""
+    return path if (path := objects.text_of(given)) and is_data(path) else ""
 
 
 def as_file(value: Any) -> str:
     """The value as a path, if it evidently names a file."""
-    text = PurePath.__str__(value) if PurePath in type(value).__mro__ else value
-    if type(text) is not str or not 2 < len(text) < 400 or "\n" in text or "\0" in text:
+    text, is_path = objects.text_of(value), PurePath in type(value).__mro__
+    if not 2 < len(text) < 400 or "\n" in text or "\0" in text:
         return ""
     extension = os.path.splitext(text)[1][1:]
     named = extension.isalnum() and not extension.isdigit() and len(extension) <= 8
-    return secrets.mask(text) if named and (text is not value or " " not in text or os.sep in text) else ""
+    return secrets.mask(text) if named and (is_path or " " not in text or os.sep in text) else ""

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from types import FrameType, FunctionType
 from typing import Any, NamedTuple
 
-from dlmagic.introspect import code, file_lists, frames, live_frames, objects
+from dlmagic.introspect import code, frames, live_frames, objects
 from dlmagic.record.faults import Frame
 
 _MOST_CELLS, _LONGEST_FILE = 40, 5000
@@ -103,6 +103,6 @@ def text_of(node: ast.AST, variables: dict[str, Any]) -> str:
         case ast.Call(function, parts) if ast.unparse(function).endswith(("path.join", "Path")):
             joiner = os.sep
         case _:
-            return file_lists.text_of(value_of(node, variables))
+            return objects.text_of(value_of(node, variables))
     texts = [text_of(each, variables) for each in parts]
     return (os.path.join(*texts) if joiner else "".join(texts)) if texts and all(texts) else ""

@@ -1,4 +1,10 @@
+import random
+
 import pytest
+
+from dlmagic.experiments.replay.plan import lead_up_to
+from dlmagic.experiments.subject import Subject
+from dlmagic.probe.checks.snapshots import Snapshot
 
 AUGMENTED = """
 class Augmented(Dataset):
@@ -148,3 +154,17 @@ def test_after_a_scan_of_other_data_it_replays_that_and_not_the_last_run(noteboo
     assert "row 5" in notebook.run("%dlreplay").error
     notebook.ok("%dlscan train")
     assert "row 2" in notebook.run("%dlreplay").error
+
+
+def test_the_way_to_a_failure_goes_on_after_an_error_that_the_loop_went_on_after():
+    class Drawing:
+        def __getitem__(self, index):
+            draws.append((index, self.rng.random()))
+            return 1 / index
+
+    subject, draws = Subject(Drawing()), []
+    subject.dataset.rng = random.Random(0)
+    snapshot = Snapshot(subject.states(), [[1, 0, 2], [3, 4], [5, 6]])
+    expected = [(index, subject.dataset.rng.random()) for index in (1, 0, 3, 4)]
+    assert lead_up_to(subject, snapshot) == [5, 6]
+    assert draws == expected

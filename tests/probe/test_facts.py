@@ -6,6 +6,7 @@ import functools
 import gzip
 import random
 import threading
+from pathlib import PurePosixPath
 
 import numpy as np
 import pytest
@@ -68,6 +69,13 @@ def test_an_index_is_followed_through_wrappers(order, cut, index):
     dataset = Subset(ConcatDataset([Subset(part, np.arange(len(part))[::-1]) for part in parts]), torch.tensor(order))
     origin = origins.resolve(dataset, index)
     assert eval(origin.path)[origin.inner_index] == dataset[index]
+
+
+@pytest.mark.parametrize("kind", [str, np.str_, PurePosixPath])
+def test_a_sample_is_given_its_file_whatever_type_the_path_has(kind):
+    dataset = Plain(captions=[np.str_("made in the U.S.A")] * 3, files=[kind(f"cats/{n}.png") for n in range(3)])
+    file = origins.resolve(dataset, 1).file
+    assert (type(file), file) == (str, "cats/1.png")
 
 
 @given(

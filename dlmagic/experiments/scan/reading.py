@@ -13,7 +13,7 @@ import numpy as np
 
 from dlmagic.experiments.scan import opened
 from dlmagic.experiments.scan.extremes import Extremes
-from dlmagic.introspect import arrays, code, file_lists, layout
+from dlmagic.introspect import arrays, code, layout, objects
 from dlmagic.introspect.profiling import LARGE, Measured, Profiler
 from dlmagic.introspect.reduction import BINNED
 from dlmagic.record.profiles import Form, Profile
@@ -75,7 +75,7 @@ def _plain(part: Any) -> Any:
     elif layout.is_container(part):
         return None
     elif (array := code.adapter_for(type(part)).pixels(part, may_read=True)) is None:
-        return file_lists.text_of(part) or None
+        return objects.text_of(part) or None
     return array if array is not None and array.dtype.kind in "biuf" else None
 
 
