@@ -22,6 +22,7 @@ class Target:
     path: str = ""
     loss: str = ""  # such as "NllLoss"; empty for a factor in a loss of the user's own
     is_plain: bool = False  # that is the step's only loss, and is given what a layer with weights made
+    alike: list[str] = field(default_factory=list)  # other fields that had its values in that step, and may be the one
 
     @property
     def is_classes(self) -> bool:

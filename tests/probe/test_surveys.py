@@ -95,3 +95,46 @@ def test_an_extreme_target_does_not_spoil_the_survey(odd):
         list(DataLoader(TensorDataset(torch.randn(40, 6), targets), 8))
     assert "internal-error" not in [each.code for each in run.findings], run.findings
     assert [each.samples for each in run.loaders[0].survey.profiles] == [40, 40]
+
+
+def train_on(dataset, loss_of):
+    net = nn.Linear(4, 2)
+    optimizer = torch.optim.SGD(net.parameters(), 0.01)
+    for batch in DataLoader(dataset, 4):
+        optimizer.zero_grad()
+        loss_of(net, *batch).backward()
+        optimizer.step()
+
+
+@pytest.mark.parametrize("position", [1, 2])
+@pytest.mark.parametrize(("has_positives", "found"), [(True, []), (False, ["constant-field"])])
+def test_a_constant_id_is_not_taken_for_labels_that_begin_with_its_value(position, has_positives, found):
+    fields = [torch.randn(80, 4), torch.zeros(80, dtype=torch.long), torch.zeros(80, dtype=torch.long)]
+    fields[position][9::10] = has_positives
+
+    def loss_of(net, *batch):
+        return nn.functional.cross_entropy(net(batch[0]), batch[position])
+
+    assert [*dict(problems(lambda: train_on(TensorDataset(*fields), loss_of)))] == found
+    if found:
+        assert "It, or batch[1] with the same value, is the target" in dlmagic.last_run().problems[0].detail
+
+
+def test_a_constant_target_is_found_beside_an_index_that_begins_at_zero():
+    def train():
+        net = nn.Conv2d(3, 2, 1)
+        for image, mask, _index in DataLoader([(torch.randn(3, 8, 8), blank, n) for n in range(20)]):
+            nn.functional.cross_entropy(net(image), mask).backward()
+
+    blank = torch.zeros(8, 8, dtype=torch.long)
+    assert problems(train) == [("constant-field", None)]
+
+
+@pytest.mark.parametrize(("label", "found"), [(0, ["constant-field", "non-finite-loss"]), (-100, ["constant-field"])])
+def test_what_is_in_every_batch_does_not_hide_a_loss_that_goes_bad_in_one(label, found):
+    dataset = TensorDataset(torch.randn(80, 4), torch.full([80], label), (torch.arange(80) != 41).float())
+
+    def loss_of(net, x, y, size):
+        return nn.functional.cross_entropy(net(x), y) / size.min()
+
+    assert sorted(dict(problems(lambda: train_on(dataset, loss_of)))) == found

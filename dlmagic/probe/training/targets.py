@@ -31,10 +31,16 @@ def find(loss: Any, parts: list[tuple[str, Part]]) -> list[Target] | None:
         saved = graphs.saved(node, "target") if name else graphs.saved(node, "other")
         if name and saved is None:
             return None
-        fitting = [path for path, part in parts if saved is not None and _is_made_of(saved, part)]
-        for path in fitting[-1:]:
-            found.setdefault(path, Target(path, name, len(losses) == 1 and _is_from_a_layer(node)))
+        if fitting := _sources_of(saved, parts) if saved is not None else []:
+            *alike, path = fitting
+            found.setdefault(path, Target(path, name, len(losses) == 1 and _is_from_a_layer(node), alike))
     return list(found.values()) if nodes else None
+
+
+def _sources_of(saved: Any, parts: list[tuple[str, Part]]) -> list[str]:
+    """The fields that fit it. One that holds a single value fits at any size, so those of its own size go first."""
+    sizes = {path: math.prod(part.shape) for path, part in parts if _is_made_of(saved, part)}
+    return [path for path, size in sizes.items() if size == math.prod(arrays.shape_of(saved))] or list(sizes)
 
 
 def _is_made_of(saved: Any, part: Part) -> bool:

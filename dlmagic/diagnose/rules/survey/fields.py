@@ -53,7 +53,7 @@ def _role(loader: Loader, profile: Profile) -> str:
         others = (each for each in varying if each.path not in targets)
         is_all = all(not each.is_text and (each.is_label or (each.elements == 1 and not targets)) for each in others)
         return "input" if is_image or is_all else ""
-    if not _has_one_value(profile):
+    if not _has_one_value(profile) or (target and any(each.path in target.alike for each in varying)):
         return ""
     is_plane = profile.is_mask and bool(main and profile is not main and set(profile.shape[-2:]) <= set(main.shape))
     if target and target.loss:
@@ -92,6 +92,8 @@ def constant_field(run: Run, loader: Loader) -> Finding | None:
         loader.source.fetch_line,
         {"field": profile.path, "samples": profile.samples, "role": role},
     )
+    if loader.use.finite_losses:  # they had this field too
+        finding.evidence["does_not_explain"] = ["non-finite-loss"]
     finding.detail = f"That is {wording.counted(profile.samples, 'sample')}. "
     if role == "input":
         is_blank = profile.blank == profile.samples
@@ -108,7 +110,10 @@ def constant_field(run: Run, loader: Loader) -> Finding | None:
         )
         return finding
     ignored = _IGNORED.get(int(profile.low or 0), "")
-    finding.detail += "It is the target of the loss" if loader.batches else "It has the form of the image's mask"
+    alike = [path for each in survey.targets or () if each.path == profile.path for path in each.alike]
+    others_too = wording.listed([survey_phrases.field(loader, path) for path in alike])
+    it = f"It, or {others_too} with the same value," if alike else "It"
+    finding.detail += f"{it} is the target of the loss" if loader.batches else "It has the form of the image's mask"
     finding.detail += (
         f", and {value} is a value {ignored}." if ignored else ", so the model learns to give that whatever its input."
     )
