@@ -31,7 +31,7 @@ def find(loss: Any, parts: list[tuple[str, Part]]) -> list[Target] | None:
         saved = graphs.saved(node, "target") if name else graphs.saved(node, "other")
         if name and saved is None:
             return None
-        if fitting := _sources_of(saved, parts) if saved is not None else []:
+        if saved is not None and (fitting := _sources_of(saved, parts)):
             *alike, path = fitting
             found.setdefault(path, Target(path, name, len(losses) == 1 and _is_from_a_layer(node), alike))
     return list(found.values()) if nodes else None

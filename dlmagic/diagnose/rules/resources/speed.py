@@ -31,9 +31,9 @@ def _lost_to_others(run: Run, loader: Loader) -> float:
     return max(0.0, cost.queued_seconds - own_crowding * cost.running_seconds) / max(1, workers)
 
 
-def _lost_in_transfer(run: Run, loader: Loader) -> float:
+def _lost_in_transfer(loader: Loader, lost_by_each: float) -> float:
     """Handing a batch over wakes threads at both ends, which queue for a core as the fetching does."""
-    cost, lost = loader.cost, _lost_to_others(run, loader) * len(loader.workers)
+    cost, lost = loader.cost, lost_by_each * len(loader.workers)
     return lost and loader.transfer_seconds * lost / (cost.running_seconds + cost.queued_seconds)
 
 
@@ -124,9 +124,8 @@ def waiting(run: Run, loader: Loader) -> Finding | None:
     heavy = (
         loader.batch_bytes > 8 << 20 or loader.batch_tensors > 32 or loader.transfer_seconds > 0.7 * pace.wait_seconds
     )
-    if not (fetching or heavy) or not _waits(
-        run, loader, _lost_to_others(run, loader) + _lost_in_transfer(run, loader)
-    ):
+    lost = _lost_to_others(run, loader)
+    if not (fetching or heavy) or not _waits(run, loader, lost + _lost_in_transfer(loader, lost)):
         return None
     finding = Finding("loader-bound", "warning", waited, evidence=evidence, where=where)
     finding.evidence["subject"] = f"{loader.name} at {loader.source.iterated and loader.source.iterated.place}"
@@ -199,9 +198,10 @@ def oversubscription(run: Run, loader: Loader) -> Finding | None:
     cost, workers, cores = loader.cost, len(loader.workers), run.environment.get("cores") or 1
     threads, ready = max(cost.pools.values(), default=1), cost.ready_seconds
     contended = cost.pool_seconds > 0.4 * (cost.seconds - ready) and ready > 0.25 * cost.seconds
+    if workers < 2 or threads < 2 or workers * threads <= cores or not contended:
+        return None
     # The same contention costs ten times as much in one run as in the next, so a short wait counts too.
-    matters = _waits(run, loader, least=0) and _fetching_explains_wait(loader)
-    if workers < 2 or threads < 2 or workers * threads <= cores or not contended or not matters:
+    if not _waits(run, loader, least=0) or not _fetching_explains_wait(loader):
         return None
     (where, hot), pools = _hotspot(loader), wording.listed(cost.pools)
     finding = Finding("oversubscription", "warning", where=where)
